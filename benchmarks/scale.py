@@ -80,6 +80,18 @@ class Clocked:
 
     def __init__(self) -> None:
         self.clock: list[float] = []
+        self.yardsticks: list[float] = []
+        self._left_out = 0.0
+
+    def tick(self) -> None:
+        """A shared machine's speed drifts by more than the target allows, so time fixed work beside a span."""
+        if len(self.clock) % SPAN == 0:
+            began = time.process_time()
+            for number in range(500):
+                json.loads(json.dumps({"number": number, "words": sorted(f"A line of {number}".split())}))
+            self.yardsticks.append(time.process_time() - began)
+            self._left_out += self.yardsticks[-1]
+        self.clock.append(time.process_time() - self._left_out)
 
     def prepare(self) -> ModelInfo:
         return ModelInfo("clocked", "clocked", WINDOW, 200)
@@ -96,7 +108,7 @@ class Clocked:
         if child := first == "Page.":
             calling = len(view.messages) == 1
         elif calling := bool(view.tools):
-            self.clock.append(time.process_time())
+            self.tick()
             calling = (turn + 1) % TURNS_IN_A_STEP > 0
         if calling:
             delegates = not child and view.tools[0].name == "delegate"
@@ -126,7 +138,11 @@ def turns() -> bool:
         if len(model.clock) != TURNS:
             sys.exit(f"{name} stopped after {len(model.clock)} turns")
         # A span holds several cuts. The median leaves out a span in which the machine was busy.
-        spans = [1000 * (later - earlier) / SPAN for earlier, later in pairwise(model.clock[::SPAN])]
+        usual, ends = median(model.yardsticks), pairwise(model.clock[::SPAN])
+        spans = [
+            1000 * (later - earlier) / SPAN * 2 * usual / sum(beside)
+            for (earlier, later), beside in zip(ends, pairwise(model.yardsticks), strict=True)
+        ]
         early, late = median(spans[tenth : 2 * tenth]), median(spans[-tenth:])
         print(f"{name}: {early:.2f} ms a turn in the second tenth of {TURNS:,}, {late:.2f} ms in the last")
         flat &= late <= 1.25 * early

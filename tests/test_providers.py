@@ -16,6 +16,7 @@ from scripted import filler, table
 
 from context_trials import ApiModel, Message, ToolCall, View
 from context_trials.harness.messages import ToolSpec
+from context_trials.harness.models import api
 from context_trials.harness.models.model import Counter
 
 ROOT = Path(__file__).parents[1]
@@ -260,3 +261,16 @@ def test_litellm_is_held_above_the_stolen_releases_and_every_lock_has_hashes():
 def test_litellms_trimming_is_not_used():
     sources = [path for folder in ("harness", "strategies") for path in (ROOT / folder).rglob("*.py")]
     assert sources and not [path for path in sources if "trim_messages" in path.read_text()]
+
+
+@WIRES
+def test_the_work_that_litellm_is_spared_changes_no_request(run, server, wire, monkeypatch):
+    def requests(out):
+        before = len(server.requests)
+        server.script = [READ, Say()]
+        assert run(f"out={out}", wire=wire)[0] == 0
+        return server.requests[before:]
+
+    lean = requests("lean")
+    monkeypatch.setattr(api, "completion", lambda request: api.litellm().completion(**request))
+    assert len(lean) == 2 and requests("plain") == lean

@@ -1,6 +1,7 @@
 """context-trials run"""
 
 import argparse
+import gc
 import re
 import shlex
 import signal
@@ -35,6 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
     if options.dry_run:
         dry_run(request, out)
         return 0
+    gc.set_threshold(20_000)  # one model call makes thousands of objects, and nearly all die by themselves
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
     with display.Progress() as progress:
         outcome = run(

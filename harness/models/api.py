@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Mapping
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar
 
 import tenacity
@@ -229,19 +229,22 @@ def _valid(text: str) -> str:
 
 def _sendable(message: Message) -> Message:
     """Providers refuse a history that holds an empty message or a call with malformed arguments."""
-    calls = tuple(replace(call, arguments=_as_object(call.arguments)) for call in message.calls)
-    content = _valid(message.content) if message.content.strip() else "" if calls else "(empty)"
-    return (
-        message
-        if (content, calls) == (message.content, message.calls)
-        else replace(message, content=content, calls=calls)
+    blank = not message.content or message.content.isspace()
+    content = _valid(message.content) if not blank else "" if message.calls else "(empty)"
+    if content == message.content and all(_is_object(call.arguments) for call in message.calls):
+        return message
+    calls = tuple(
+        call
+        if _is_object(call.arguments)
+        else replace(call, arguments=json.dumps({"malformed_arguments": call.arguments}))
+        for call in message.calls
     )
+    return replace(message, content=content, calls=calls)
 
 
-def _as_object(arguments: str) -> str:
+@lru_cache(maxsize=4096)  # the whole history is looked at again for every request
+def _is_object(arguments: str) -> bool:
     try:
-        if isinstance(json.loads(arguments), dict):
-            return arguments
+        return isinstance(json.loads(arguments), dict)
     except (ValueError, RecursionError):
-        pass
-    return json.dumps({"malformed_arguments": arguments})
+        return False

@@ -105,7 +105,7 @@ def _collect(process: "subprocess.Popen[bytes]", timeout: float) -> tuple[bytes,
     assert process.stdout
     deadline, killed = time.monotonic() + timeout, f"killed after {timeout:g} seconds"
     capture = Capture()
-    with selectors.DefaultSelector() as selector:
+    with selectors.PollSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         while time.monotonic() < deadline:
             halt_if_stopping()

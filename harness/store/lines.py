@@ -38,10 +38,18 @@ def read(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
 
 def append(path: Path, records: Iterable[dict[str, Any]]) -> None:
     """One write to the end of the file, so threads may share it."""
-    with writing(path), path.open("a+b") as file:
-        # After a torn line, the next record must start on a line of its own.
-        torn = (size := file.tell()) > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        file.write(b"\n" * torn + b"".join(map(encode, records)))
+    data = b"".join(map(encode, records))
+    with writing(path):
+        # Not `open`, which makes twice the system calls. This runs three times a turn.
+        file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            # After a torn line, the next record must start on a line of its own.
+            if (size := os.lseek(file, 0, os.SEEK_END)) and os.pread(file, 1, size - 1) != b"\n":
+                data = b"\n" + data
+            while data:
+                data = data[os.write(file, data) :]
+        finally:
+            os.close(file)
 
 
 def replace(path: Path, data: bytes) -> None:
