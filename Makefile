@@ -19,7 +19,7 @@ define run
 @$(CLI) run $(strip $(1))
 endef
 
-.PHONY: run compare rot report notebooks test test-slow test-local lint bench lock
+.PHONY: run compare rot report publish notebooks test test-slow test-local lint bench lock
 run: $(VENV)/.base
 	$(call run,$(OVERRIDES) $(FIRST_LOOK))
 
@@ -35,6 +35,10 @@ rot: $(VENV)/.base
 report: RUN ?= $(shell ls -t results/scratch/*/episodes.jsonl 2>/dev/null | sed -n '1s|/episodes.jsonl$$||p')
 report: $(VENV)/.base
 	$(CLI) report $(call quote,$(or $(RUN),results/workday-smollm2)) $(ARGS)
+
+# With no RUN, it checks what is published.
+publish: $(VENV)/.base
+	$(CLI) publish $(if $(RUN),$(call quote,$(RUN))) $(ARGS)
 
 notebooks: $(VENV)/.dev
 	$(BIN)/pytest tests/test_notebooks.py

@@ -84,7 +84,7 @@ class Clocked:
         self._left_out = 0.0
 
     def tick(self) -> None:
-        """A shared machine's speed drifts by more than the target allows, so time fixed work beside a span."""
+        """A shared machine's speed drifts by more than the target, so fixed work is timed beside a span."""
         if len(self.clock) % SPAN == 0:
             began = time.process_time()
             for number in range(500):

@@ -9,9 +9,11 @@ defaults:
   - experiment: null
 
 window: null  # tokens, input and reserved output together. null: the suite's, or else the model's limit
+window_scale: 1  # multiplies the window's input budget
 trials: 1
 seed: 0
-out: null  # null: results/scratch/SUITE-MODEL
+out: null  # null: results/scratch/LABEL-SUITE-MODEL
+label: null
 concurrency: 4
 budget_usd: null  # for the whole run folder
 dry_run: false
@@ -25,6 +27,8 @@ max_result_chars: 30000
 max_turn_chars: 90000
 episode_budget_usd: null
 share_prefix: true
+seed_per_arm: false
+probes: 0  # the most facts to ask for on side branches, after each step in which a strategy acted
 
 tools: []  # your own, offered in every task
 helpers: {}  # settings for summarising and judging models, by name

@@ -30,6 +30,14 @@ def settings(cls: type[T]) -> type[T]:
     return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config))
 
 
+def only_with(switch: str) -> dict[str, str]:
+    """Field metadata for a setting that changes nothing while the setting `switch` is at its default.
+
+    It is then left out of the hash, so that adding it makes no recorded episode stale.
+    """
+    return {"only_with": switch}
+
+
 def explain(error: pydantic.ValidationError, prefix: str = "") -> str:
     """The first fault of a validation error, in one line."""
     first = error.errors()[0]
@@ -88,7 +96,13 @@ def _describe(value: Any) -> object:
     if isinstance(value, type):
         return [value.__qualname__, _own_source(value)]
     if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if not field.metadata.get("incidental")]
+        known = dataclasses.fields(value)
+        off = [field.name for field in known if _at_default(value, field)]
+        names = [
+            field.name
+            for field in known
+            if not field.metadata.get("incidental") and field.metadata.get("only_with") not in off
+        ]
     elif isinstance(value, PurePath) or not hasattr(value, "__dict__"):
         return str(value)
     else:
@@ -96,6 +110,10 @@ def _describe(value: Any) -> object:
     fields = {name: getattr(value, name) for name in names if getattr(value, name) is not None}
     sources = [source for cls in type(value).__mro__ if (source := _own_source(cls))]
     return [type(value).__qualname__, getattr(value, "version", None), sources, fields]
+
+
+def _at_default(value: object, field: "dataclasses.Field[Any]") -> bool:
+    return "only_with" in field.metadata and bool(getattr(value, field.name) == field.default)
 
 
 @cache

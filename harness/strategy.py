@@ -24,6 +24,9 @@ class Setup:
     catalogue: tuple[Tool, ...] = ()
     notes: tuple[str, ...] = ()  # paragraphs in which a strategy explains its own tools
     pin_first: int = 0  # how many of the first requests stay, word for word
+    opening: tuple[str, ...] = ()  # what the user has said before the first request. It is history
+    pin_opening: bool = False  # it stays, word for word
+    first_request: str = ""  # to choose by what to place. Empty where it is not known yet
 
     @property
     def callable(self) -> dict[str, Tool]:
@@ -61,6 +64,9 @@ class Context(Protocol):
 
     def call(self, name: str, arguments: str) -> Result:
         """Run one of this agent's tools, with arguments as JSON."""
+
+    def offer(self, name: str) -> None:
+        """Add one of this agent's unlisted tools to the tool list, which changes the view's prefix."""
 
     def acted(self, kind: str) -> None:
         """Count an act that `admit` and `reduce` do not show, such as a delegation."""

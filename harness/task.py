@@ -13,7 +13,7 @@ from context_trials.harness.errors import BadInput
 from context_trials.harness.messages import View
 from context_trials.harness.models.model import Reply
 from context_trials.harness.sandboxes.workspace import Layout, Sandbox, Workspace
-from context_trials.harness.settings import fingerprint, settings
+from context_trials.harness.settings import INCIDENTAL, fingerprint, settings
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Label
 from context_trials.harness.tool import Tool
@@ -72,6 +72,8 @@ class Task:
     documents: Mapping[str, str] = field(default_factory=dict)
     system: str | None = None  # in place of the run's system prompt
     labels: Mapping[str, Label] = field(default_factory=dict)  # more columns of episodes.csv
+    # Questions about facts that the episode will meet, each with its answer. They are no part of the work.
+    probes: Mapping[str, str] = field(default_factory=dict, metadata=INCIDENTAL)
 
     @cached_property
     def hash(self) -> str:

@@ -1,10 +1,11 @@
 """The settings that every arm of a comparison is held to."""
 
+from dataclasses import field
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from context_trials.harness.settings import settings
+from context_trials.harness.settings import INCIDENTAL, only_with, settings
 
 
 @settings
@@ -18,6 +19,12 @@ class Terms:
     max_turn_chars: Annotated[int, Field(ge=100)] = 90_000
     episode_budget_usd: PositiveFloat | None = None
     share_prefix: bool = True
+    seed_per_arm: bool = field(default=False, metadata=only_with("seed_per_arm"))
+    probes: NonNegativeInt = field(default=0, metadata=INCIDENTAL)  # they change no episode
+
+    def __post_init__(self) -> None:
+        if self.seed_per_arm and self.share_prefix:
+            raise ValueError("arms with seeds of their own share nothing: set share_prefix=false")
 
     @property
     def call_limit(self) -> int:

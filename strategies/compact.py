@@ -3,7 +3,7 @@
 from dataclasses import field
 
 from context_trials.harness.messages import View
-from context_trials.harness.settings import settings
+from context_trials.harness.settings import only_with, settings
 from context_trials.harness.strategy import Context
 from context_trials.strategies.prompts import standard
 from context_trials.strategies.writing import Writing
@@ -16,6 +16,14 @@ class Compact(Writing):
     system: str = field(default_factory=standard("compact", "system"))
     prompt: str = field(default_factory=standard("compact", "prompt"))
     wrapper: str = field(default_factory=standard("compact", "wrapper"))
+    fields: bool = field(default=False, metadata=only_with("fields"))  # fixed fields in place of prose
+    fields_prompt: str = field(
+        default_factory=standard("compact", "fields_prompt"), metadata=only_with("fields")
+    )
+
+    @property
+    def asking(self) -> str:
+        return self.fields_prompt if self.fields else self.prompt
 
     def reduce(self, view: View, ctx: Context) -> View:
         cut = self._first_recent(view, ctx)

@@ -1,17 +1,15 @@
 """Keep things out until they are asked for. The bet: most material is never needed."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import field, replace
-from typing import Any
 
 from context_trials.harness.settings import Share, settings
 from context_trials.harness.strategy import Context, Setup, Strategy
 from context_trials.harness.tool import Result, Tool, ToolError, cap, schema
 from context_trials.harness.workspace_tools import matching_lines
 from context_trials.strategies.prompts import fill, standard
+from context_trials.strategies.tool_loading import index, loading_tools
 
-INDEX_CHARS = 60  # of a document's first line or a tool's description
 OWN_TOOLS = ("fetch", "load_tool")  # what they return was asked for, and is never offloaded
 
 
@@ -32,15 +30,13 @@ class LazyLoad(Strategy):
     def open(self, setup: Setup, ctx: Context) -> Setup:
         if not (setup.tools or setup.catalogue or setup.documents):
             return setup
-        documents, catalogue = dict(setup.documents), {tool.name: tool for tool in setup.catalogue}
+        documents, catalogue = dict(setup.documents), setup.catalogue
         notes, tools = [self.note], [self._fetch_tool(documents)]
         if documents:
-            index = (f"{name}: {_opening(text)}" for name, text in documents.items())
-            notes.append(fill(self.document_index, index="\n".join(index)))
+            notes.append(index(self.document_index, documents))
         if catalogue:
-            index = (f"{name}: {_opening(tool.description)}" for name, tool in catalogue.items())
-            notes.append(fill(self.tool_index, index="\n".join(index)))
-            tools += _catalogue_tools(catalogue)
+            notes.append(index(self.tool_index, {tool.name: tool.description for tool in catalogue}))
+            tools += loading_tools(catalogue)
         if documents or catalogue:
             ctx.acted("index")
         unlisted = tuple(replace(tool, listed=False) for tool in setup.catalogue)
@@ -85,26 +81,3 @@ class LazyLoad(Strategy):
     def _page_chars(self, text: str, ctx: Context) -> int:
         """Paging is by characters, since one line can be longer than the window."""
         return max(100, int(self.offload_over * ctx.budget * len(text) / max(ctx.count(text), 1)))
-
-
-def _catalogue_tools(catalogue: Mapping[str, Tool]) -> list[Tool]:
-    def find(name: str) -> Tool:
-        if name not in catalogue:
-            raise ToolError(f"there is no tool {name[:100]!r} in the index")
-        return catalogue[name]
-
-    def load_tool(ctx: Context, name: str) -> str:
-        return json.dumps(find(name).spec.schema)
-
-    def call_tool(ctx: Context, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        return ctx.call(find(name).name, json.dumps(arguments or {}))
-
-    return [
-        Tool("load_tool", "Show the schema of a tool in the index.", load_tool, schema(name="string")),
-        Tool("call_tool", "Call a tool in the index.", call_tool, schema(name="string", arguments="object?")),
-    ]
-
-
-def _opening(text: str) -> str:
-    line = text.strip().partition("\n")[0].partition(". ")[0]
-    return line if len(line) <= INDEX_CHARS else f"{line[:INDEX_CHARS]}…"

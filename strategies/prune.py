@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import field, replace
+from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from context_trials.harness.messages import Message, ToolCall, View
-from context_trials.harness.settings import settings
+from context_trials.harness.settings import only_with, settings
 from context_trials.harness.strategy import Context
+from context_trials.strategies.dead_ends import rewound, without_failed_calls
 from context_trials.strategies.prompts import standard
 from context_trials.strategies.sized import Sized, drop_oldest, recent
 
@@ -24,21 +26,54 @@ class Prune(Sized):
     bulky_chars: PositiveInt = 200  # an argument or a reply is left alone up to this length
     output_stub: str = field(default_factory=standard("prune", "output_stub"))
     text_stub: str = field(default_factory=standard("prune", "text_stub"))
+    # The cascade's last stage.
+    upto: Literal["outputs", "arguments", "prose", "turns"] = field(
+        default="turns", metadata=only_with("upto")
+    )
+    # A failed call's result is cleared like any output, or is kept. Or the call goes, or leaves one line.
+    errors: Literal["clear", "keep", "remove", "rewind"] = field(
+        default="clear", metadata=only_with("errors")
+    )
+    dead_end: str = field(default_factory=standard("prune", "dead_end"), metadata=only_with("errors"))
+    duplicates_first: bool = field(default=False, metadata=only_with("duplicates_first"))
 
     def reduce(self, view: View, ctx: Context) -> View:
-        newest = len(view.blocks) - 1  # what the model is about to answer is never cut
-        pruned = self._cascade(view, ctx, min(recent(view, self.keep_turns), newest))
-        return pruned if ctx.count(pruned) <= ctx.budget else self._cascade(view, ctx, newest)
+        # The last block, which the model is about to answer, is never cut.
+        pruned = self._cascade(view, ctx, max(len(view.blocks) - recent(view, self.keep_turns), 1))
+        return pruned if ctx.count(pruned) <= ctx.budget else self._cascade(view, ctx, 1)
 
-    def _cascade(self, view: View, ctx: Context, old_blocks: int) -> View:
-        target = self.target * ctx.budget
-        old = sum(map(len, view.blocks[:old_blocks]))
-        for clear in (self._without_output, self._without_arguments, self._without_prose):
+    def _cascade(self, view: View, ctx: Context, spared_blocks: int) -> View:
+        target, older = self.target * ctx.budget, view.blocks[:-spared_blocks]
+        if self.errors == "remove":
+            older = without_failed_calls(older)
+        elif self.errors == "rewind":
+            older = rewound(older, self.dead_end, ctx)
+        view = view.with_blocks((*older, *view.blocks[-spared_blocks:]))
+        old = sum(map(len, older))
+        if self.duplicates_first:
+            view = _clear_largest_first(view, ctx, old, 0, self._without_duplicate(view))
+        stages = {
+            "outputs": self._without_output,
+            "arguments": self._without_arguments,
+            "prose": self._without_prose,
+        }
+        for stage, clear in stages.items():
             view = _clear_largest_first(view, ctx, old, target, clear)
-        return drop_oldest(view, ctx, target, before=old_blocks)
+            if stage == self.upto:
+                return view
+        return drop_oldest(view, ctx, target, before=len(older))
+
+    def _without_duplicate(self, view: View) -> Callable[[Message], Message]:
+        """Of equal outputs, the newest stays."""
+        newest = {message.content: message for message in view.messages if message.role == "tool"}
+        return lambda message: (
+            message if newest.get(message.content) is message else self._without_output(message)
+        )
 
     def _without_output(self, message: Message) -> Message:
-        return replace(message, content=self.output_stub) if message.role == "tool" else message
+        if message.role != "tool" or (message.error and self.errors == "keep"):
+            return message
+        return replace(message, content=self.output_stub)
 
     def _without_arguments(self, message: Message) -> Message:
         if message.role != "assistant":

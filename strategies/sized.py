@@ -1,9 +1,12 @@
 """What the strategies that react to size have in common."""
 
 from collections.abc import Sequence
+from dataclasses import field
+
+from pydantic import PositiveInt
 
 from context_trials.harness.messages import View
-from context_trials.harness.settings import Share, settings
+from context_trials.harness.settings import Share, only_with, settings
 from context_trials.harness.strategy import Context, Strategy
 
 
@@ -16,12 +19,16 @@ class Sized(Strategy):
 
     trigger: Share = 0.85
     target: Share = 0.5
+    every: PositiveInt | None = None  # also act after this many turns without a cut
+    at_steps: bool = field(default=False, metadata=only_with("at_steps"))  # also act at each new request
 
     def __post_init__(self) -> None:
         if self.target > self.trigger:
             raise ValueError(f"target ({self.target}) must not be above trigger ({self.trigger})")
 
     def due(self, view: View, ctx: Context) -> bool:
+        if (self.at_steps and ctx.at_boundary) or (self.every and ctx.turns_since_reduction >= self.every):
+            return True
         return ctx.count(view) > self.trigger * ctx.budget
 
 

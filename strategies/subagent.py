@@ -1,11 +1,23 @@
 """Do the work in children that each start fresh. The bet: messy work belongs elsewhere."""
 
+import json
+import re
 from dataclasses import field, replace
+from typing import Any
 
-from context_trials.harness.settings import settings
+from context_trials.harness.settings import only_with, settings
 from context_trials.harness.strategy import Context, Setup, Strategy
 from context_trials.harness.tool import Result, Tool, ToolError, schema
-from context_trials.strategies.prompts import standard
+from context_trials.strategies.prompts import fill, standard
+from context_trials.strategies.writing import quote
+
+MOST_RANGES = 20
+_RANGE = re.compile(r"([\w./-]*\w):(\d{1,9})(?:-(\d{1,9}))?")
+_TASKS = {**schema(tasks="array"), "properties": {"tasks": {"type": "array", "items": {"type": "string"}}}}
+
+
+def _prompt(name: str, switch: str) -> Any:
+    return field(default_factory=standard("subagent", name), metadata=only_with(switch))
 
 
 @settings
@@ -14,19 +26,66 @@ class Subagent(Strategy):
 
     note: str = field(default_factory=standard("subagent", "note"))
     child_note: str = field(default_factory=standard("subagent", "child_note"))
+    # Each of these four changes one term of the contract.
+    optional: bool = field(default=False, metadata=only_with("optional"))  # the lead keeps its own tools
+    trace: bool = field(default=False, metadata=only_with("trace"))  # a child sees the lead's history
+    ranges: bool = field(default=False, metadata=only_with("ranges"))  # a child returns lines of files
+    split: bool = field(default=False, metadata=only_with("split"))  # a child for each part of a task
+    optional_note: str = _prompt("optional_note", "optional")
+    trace_note: str = _prompt("trace_note", "trace")
+    trace_wrapper: str = _prompt("trace_wrapper", "trace")
+    ranges_note: str = _prompt("ranges_note", "ranges")
+    split_note: str = _prompt("split_note", "split")
 
     def open(self, setup: Setup, ctx: Context) -> Setup:
         if not setup.callable:
             return setup
-        child = replace(setup, notes=tuple(filter(None, (*setup.notes, self.child_note))))
+        child_note = self.ranges_note if self.ranges else self.child_note
+        child = replace(setup, notes=tuple(filter(None, (*setup.notes, child_note))))
 
-        def delegate(ctx: Context, task: str) -> Result:
-            if not task.strip():
-                raise ToolError("the task is empty")
+        def one(ctx: Context, task: str) -> Result:
+            return self._delegate(ctx, [task], child)[0]
+
+        def several(ctx: Context, tasks: list[object]) -> Result:
+            reports = self._delegate(ctx, tasks, child)
+            text = "\n".join(f"Helper {number}: {report.text}" for number, report in enumerate(reports, 1))
+            return Result(text, error=all(report.error for report in reports))
+
+        if self.split:
+            tool = Tool("delegate_parts", "Give each task to a helper of its own.", several, _TASKS)
+        else:
+            tool = Tool("delegate", "Give a task to a helper and get its report.", one, schema(task="string"))
+        note = self.optional_note if self.optional else self.note
+        notes = (note, *[self.trace_note] * self.trace, *[self.split_note] * self.split)
+        if self.optional:
+            return replace(setup, tools=(*setup.tools, tool), notes=(*setup.notes, *notes))
+        return replace(setup, tools=(tool,), catalogue=(), documents={}, notes=notes)
+
+    def _delegate(self, ctx: Context, tasks: list[Any], child: Setup) -> list[Result]:
+        """Children run one after another in one workspace. None hears another's task or report."""
+        if not all(isinstance(task, str) for task in tasks):
+            raise ToolError("each task must be a text")
+        if not tasks or not all(task.strip() for task in tasks):
+            raise ToolError("the task is empty")
+        if self.trace:  # without the turn that delegates
+            last = max(i for i, message in enumerate(ctx.transcript) if message.role == "assistant")
+            history = quote([tuple(ctx.transcript[:last])])
+            tasks = [fill(self.trace_wrapper, history=history, task=task) for task in tasks]
+        reports = []
+        for task in tasks:
             ctx.acted("delegate")
-            return ctx.spawn(task, child)
+            report = ctx.spawn(task, child)
+            reports.append(_cited(report.text, child, ctx) if self.ranges and not report.error else report)
+        return reports
 
-        tool = Tool(
-            "delegate", "Give a task to a helper and get its report.", delegate, schema(task="string")
-        )
-        return replace(setup, tools=(tool,), catalogue=(), documents={}, notes=(self.note,))
+
+def _cited(report: str, child: Setup, ctx: Context) -> Result:
+    """The lines that a report cites, as they stand in the files. None of its own words get through."""
+    if (read := child.callable.get("read_file")) is None:
+        raise ValueError("ranges=true needs a task that offers read_file")
+    parts = []
+    for path, first, last in list(dict.fromkeys(_RANGE.findall(report)))[:MOST_RANGES]:
+        lines = {"path": path, "start_line": int(first), "end_line": int(last or first)}
+        if not (result := read.call(ctx, json.dumps(lines))).error:
+            parts.append(f"{path}:{first}-{last or first}\n{result.text}")
+    return Result("\n".join(parts)) if parts else Result("Error: the helper cited no lines of a file.", True)

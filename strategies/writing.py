@@ -28,6 +28,11 @@ class Writing(Sized):
     attempts: PositiveInt = 3
     keep_cut_off: bool = True  # keep a text that reached the output limit, and record that
 
+    @property
+    def asking(self) -> str:
+        """The prompt in use."""
+        return self.prompt
+
     def helper_models(self) -> Sequence[str]:
         return [self.model] if self.model else []
 
@@ -49,13 +54,11 @@ class Writing(Sized):
         History that does not fit one request is read in pieces, each after the text so far.
         """
         replaced = sum(ctx.count(*block) for block in blocks if not view.is_pinned(block))
-        rest, so_far, pieces = quote(blocks), "", 0
+        prompt, rest, so_far, pieces = self.asking, quote(blocks), "", 0
         while True:
-            room = self.room(self.prompt, ctx, so_far, rest, **slots)
+            room = self.room(prompt, ctx, so_far, rest, **slots)
             piece, rest, pieces = rest[:room], rest[room:], pieces + 1
-            text = self.ask(
-                self.prompt, ctx, purpose, None if rest else replaced, history=so_far + piece, **slots
-            )
+            text = self.ask(prompt, ctx, purpose, None if rest else replaced, history=so_far + piece, **slots)
             if not rest:
                 break
             so_far = f"{self.wrap(text).content}\n\n"

@@ -85,6 +85,7 @@ class TaskRow(_Keys):
     setup: Text | None = None
     rules: Phrases = ()
     documents: Texts = {}
+    probes: Annotated[dict[Text, Text], BeforeValidator(_mapping)] = {}
     family: str | None = None
     comment: Any = None
 
@@ -123,7 +124,8 @@ def tasks_from(rows: Iterable[tuple[str, Any]], source: object, base: Path) -> l
         steps = tuple(Step(**step.model_dump()) for step in row.steps)
         layout = Layout(row.files, folders.get(row.repo or ""), row.setup)
         labels = {"family": row.family} if row.family else {}
-        tasks.append(Task(row.id, steps, layout, row.tools, (), row.rules, row.documents, labels=labels))
+        given = row.rules, row.documents
+        tasks.append(Task(row.id, steps, layout, row.tools, (), *given, labels=labels, probes=row.probes))
     return tasks
 
 

@@ -3,16 +3,21 @@
 import gzip
 import json
 import re
+from dataclasses import replace
 from importlib.resources import files
 
 import yaml
-from scripted import SYSTEM, Listed, Scripted, call, filler, reader, say, task
+from scripted import SYSTEM, Listed, Played, Scripted, call, filler, reader, say, task
+from worker import note_taker as workers_notes
+from worker import worker
 
 from context_trials import Step
-from context_trials.harness.cli.build import instantiate
+from context_trials.harness.cli.build import build_request, instantiate
+from context_trials.harness.cli.sweep import expand
 from context_trials.harness.pricing import Prices, Rates
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store import lines
+from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.strategy import Strategy
 from context_trials.harness.study.plan import Arm, Study
 from context_trials.harness.study.runner import run
@@ -36,6 +41,13 @@ def study(out, arms, suite=None, model=None, trials=1, condition="", **terms):
     terms = Terms(**{"system_prompt": SYSTEM, **terms})
     run([Study(model, suite or errands(), arms, terms, Host(), trials=trials, condition=condition)], out)
     return out
+
+
+def experiment(out, *overrides, turns=worker, writer=workers_notes):
+    """The command line's plan for a hosted model, with a scripted one in its place."""
+    model = Scripted(turns, writer, limit=32_000, prices=PRICES)
+    request = build_request(expand(["model=openai/gpt-4o", "sandbox=host", *overrides]))
+    return Played(RunFolder(out), run([replace(one, model=model) for one in request.studies], out))
 
 
 def errands(count=3, size=250, opening="Hello."):

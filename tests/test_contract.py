@@ -14,6 +14,9 @@ from context_trials import (
     Unmanaged,
 )
 from context_trials.harness.contract import CROWDED
+from context_trials.strategies.history import History
+from context_trials.strategies.notes import Notes
+from context_trials.strategies.tool_loading import ToolLoading
 
 
 class TestNone(StrategyContract):
@@ -46,6 +49,22 @@ class TestSubagent(StrategyContract):
 
 class TestStack(StrategyContract):
     strategy = [LazyLoad(), Prune(), Compact()]  # noqa: RUF012
+
+
+class TestEverySettingOfPrune(StrategyContract):
+    strategy = Prune(errors="rewind", duplicates_first=True, every=3, target=0.1)
+
+
+class TestFreshStarts(StrategyContract):
+    strategy = [Prune(errors="remove", upto="outputs"), Handoff(at_steps=True)]  # noqa: RUF012
+
+
+class TestOwnTools(StrategyContract):
+    strategy = [Notes(), History(), ToolLoading(schemas="prefix"), Compact(fields=True, every=4)]  # noqa: RUF012
+
+
+class TestLooseContract(StrategyContract):
+    strategy = Subagent(trace=True)
 
 
 class KeepsLastThree(Strategy):

@@ -14,11 +14,11 @@ from toy_bench import GOLD, diff, instance, jsonl, write_files
 from context_trials import BadInput, Layout
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.sandboxes.workspace import walk
+from context_trials.tasks.retrieval import retrieval
 from context_trials.tasks.swebench import SweBench, checkout, instances
 from context_trials.tasks.swebench.patches import touched, without
 from context_trials.tasks.swebench.predictions import read_predictions
 from context_trials.tasks.swebench.recipes import load_recipes
-from context_trials.tasks.swebench.retrieval import retrieval
 
 ROWS = [instance(number, repo="toys/toy" if number % 2 else "Other/Lib") for number in range(20)]
 
@@ -217,4 +217,6 @@ def test_retrieval_counts_the_starting_files_that_were_shown(tmp_path, actions, 
     write_files(tmp_path / "start")
     gold = GOLD + diff("toy/other.py", "x = 1\n", "") + diff("toy/new.py", "", "y = 1\n")
     with Host().open(Layout()) as workspace:
-        assert tuple(retrieval(actions, workspace, tmp_path / "start", gold).values()) == measures
+        assert (
+            tuple(retrieval(actions, workspace, tmp_path / "start", touched(gold)).values())[:3] == measures
+        )

@@ -1,8 +1,9 @@
 """A scripted agent that does a workday perfectly, but only from what is in its view."""
 
 import re
+import zlib
 
-from scripted import call, say
+from scripted import call, calls, say
 
 
 def _last(pattern, text):
@@ -22,19 +23,48 @@ def worker(view):
     prompt, latest = request.content, results[-1].content if results else ""
     seen = "\n".join(m.text for m in view.prompt)
     tools = {tool.name for tool in view.tools}
+    prompt = prompt.rpartition("in that conversation: ")[2]
+    if "read_notes" in tools and not results:
+        if "Noted." not in seen and (rule := _last(r"code is \d+", seen)):
+            return call("write_note", text=rule)
+        if "report" in prompt:
+            return call("read_notes")
+    results = [m for m in results if m.content != "Noted." and not m.content.startswith("code is")]
     if "Just say OK" in prompt:
         return say()
     if asked := re.search(r"hat is the (\w+) code", prompt):
         return say(_last(rf"{asked[1]} code is (?:now )?(\d+)", seen) or "I do not know.")
     stamp = _last(r"code is (\d+)", seen)
-    if "delegate" in tools:
-        return (
-            say(latest) if results else call("delegate", task=prompt + f" The code is {stamp}." * bool(stamp))
-        )
+    errand = prompt + f" The code is {stamp}." * bool(stamp)
+    if "delegate_parts" in tools:
+        errands = [f"Make up a five-digit port for {path}" for path in re.findall(r"\w+\.cfg", prompt)]
+        return say(latest) if results else call("delegate_parts", tasks=errands or [errand])
+    if "delegate" in tools and "read_file" not in tools:
+        return say(latest) if results else call("delegate", task=errand)
+    if "five-digit port" in prompt:
+        line = f"port = {10_000 + zlib.crc32(prompt.encode()) % 50_000}"
+        writes = (("write_file", {"path": p, "content": line}) for p in re.findall(r"\w+\.cfg", prompt))
+        return say("Done.") if results else calls(*writes)
+    if "_fee()" in prompt:
+        return _follow_the_chain(prompt, seen, tools)
     if asked := re.search(r"report\b.* (\w+\.txt)", prompt):
         return say("Done.") if results else call("write_file", path=asked[1], content=f"Stamp {stamp}")
-    if asked := re.search(r"Get the (\w+) reading", prompt):
-        return say(latest) if results else call(f"get_{asked[1]}_reading", site="Oslo")
+    if asked := re.search(r"Get the (current )?(\w+) reading for the site (\w+)", prompt):
+        name = f"get_{asked[2]}_reading" + "_live" * bool(asked[1])
+        if "is retired" in seen:
+            name = f"query_{asked[2]}_archive"
+        if "reading: " in latest:
+            return say(latest)
+        return (
+            call("add_tool", name=name)
+            if {"add_tool", name} & tools == {"add_tool"}
+            else call(name, site=asked[3])
+        )
+    if asked := re.search(r"latest version of the (\w+) policy", prompt):
+        found = _last(r"(?s)version 2\..*?limit is (\d+)", seen)
+        return (
+            say(found) if found else calls(*(("fetch", {"handle": f"{asked[1]}_policy_{v}"}) for v in "ab"))
+        )
     if asked := re.search(r"What is the (\w+) limit", prompt):
         found = _last(rf"{asked[1]} limit is (\d+)", seen)
         return say(found) if found else call("fetch", handle=f"{asked[1]}_policy", pattern="limit")
@@ -47,9 +77,15 @@ def worker(view):
             "write_file", path=asked[2], content=f"def {asked[1]}_fee(n):\n    return n and n * 3 + {value}\n"
         )
     path = (re.search(r"\w+\.(txt|log)", prompt) or ["."])[0]
-    key = "error code" if "error code" in prompt else re.search(r"the (\w+ number)", prompt)[1]
+    key = "error code" if "error code" in prompt else re.search(r"(\w+ number)", prompt)[1]
+    if ("again" in prompt or "corrected" in prompt) and not results:
+        return call("read_file", path=path)
+    if "path:first-last" in view.system:
+        return say(latest.partition(": ")[0]) if results else call("search", pattern=key)
     if found := _last(rf"\b{key}:? (\d+)", seen):
         return say(f"Answer {found}")
+    if path == "." and not results:
+        return call("search", pattern=key)
     if moved := _last(r"has moved to (\S+)\.", latest):
         return call("read_file", path=moved)
     if handle := _last(r"the handle (\w+)", latest):
@@ -57,3 +93,14 @@ def worker(view):
     if "characters cut" in latest:
         return call("search", pattern=key, path=path)
     return say("I cannot find it.") if results else call("read_file", path=path)
+
+
+def _follow_the_chain(prompt, seen, tools):
+    name = re.search(r"\w+_fee", prompt)[0]
+    while body := _last(rf"def {name}\(\):\n    return (\w+)", seen):
+        if body.isdigit():
+            return say(body)
+        name = body
+    if path := _last(rf"(\S+\.py):\d+: def {name}\(", seen):
+        return call("read_file", path=path)
+    return call("search", pattern=name) if "search" in tools else call("find_definition", symbol=name)

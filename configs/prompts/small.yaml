@@ -24,6 +24,17 @@ compact:
     Answer each question in one short sentence.
     1. Which codes and rules did the user ask to remember?
     2. Which numbers were found, and in which files?
+  fields_prompt: |-
+    Conversation:
+    """
+    {history}
+    """
+
+    Fill in each field with one short sentence.
+    Intent: what does the user want?
+    Artifacts: which numbers were found, and in which files?
+    Hard constraints: which codes and rules did the user ask to remember?
+    Next step: what is left to do?
   wrapper: |-
     Notes from earlier:
     {text}
@@ -68,3 +79,16 @@ lazy-load:
 subagent:
   note: Pass every request that needs a file or a tool to your helper, word for word.
   child_note: ""
+  optional_note: You may pass a request to your helper, word for word.
+  trace_note: Your helper has read this conversation.
+  trace_wrapper: |-
+    Conversation so far:
+    """
+    {history}
+    """
+
+    {task}
+  ranges_note: Find the line with search, and answer with its file and line number alone, such as demo.txt:2
+
+rules:
+  wording: "Remember this rule for later: {rule} Just say OK."

@@ -9,6 +9,7 @@ writing:
 prune:
   output_stub: "[Output shown earlier and since cleared. Call the tool again if you need it.]"
   text_stub: "[cleared]"
+  dead_end: "[A dead end, since removed: I tried {tools}. {error}]"
 
 compact:
   system: You keep the notes for a long working session between a user and an assistant.
@@ -22,6 +23,19 @@ compact:
     changed, values that were found, and work that is unfinished. Copy names, paths and numbers exactly. Where
     something was corrected, keep the latest value. Carry forward what an earlier summary holds.
     Reply with the summary alone, in at most {words} words.
+  fields_prompt: |-
+    <history>
+    {history}
+    </history>
+
+    This history is about to be deleted, and your summary will be all that the assistant has of it. Copy names,
+    paths and numbers exactly. Where something was corrected, keep the latest value. Carry forward what an
+    earlier summary holds. Use these fields, write "none" in an empty one, and use at most {words} words.
+
+    Intent: (what the user asked for)
+    Artifacts: (files that were read or changed, and values that were found)
+    Hard constraints: (every rule and fact that the user stated)
+    Next step:
   wrapper: |-
     Summary of the session so far:
     {text}
@@ -81,3 +95,40 @@ subagent:
   child_note: >-
     You are a helper. Do the one task that you are given, then reply with a short report that has the exact
     values asked for. Only that reply is passed on.
+  optional_note: >-
+    You may use `delegate` for work whose details you will not need. Each helper starts fresh, with your tools,
+    and sees none of this conversation, so put into its task every fact and rule that it needs.
+  trace_note: In this session, however, each helper is also shown the conversation so far.
+  trace_wrapper: |-
+    <conversation>
+    {history}
+    </conversation>
+
+    Your task, from the assistant in that conversation: {task}
+  ranges_note: >-
+    You are a helper. Do the one task that you are given, then reply only with the lines that answer it or that
+    you changed, one range to a line, as path:first-last. `search` shows line numbers. Only those lines of the
+    files are passed on.
+  split_note: >-
+    In this session you delegate with `delegate_parts`. Make each file or question in a request a task of its
+    own. No helper hears from another.
+
+tools:
+  mask_note: Only some of the tools can be called at a time. If one is refused, use one that the refusal names.
+  prefix_index: |-
+    More tools. Add one to your tools with `add_tool`, then call it:
+    {index}
+
+rules:
+  wording: "Follow this from now on: {rule}"
+
+notes:
+  note: >-
+    Older parts of this conversation will be removed, and your notes file will not. As soon as you are told a
+    rule or a fact that you may need later, save it with `write_note`. Call `read_notes` before you write a
+    file or answer from memory.
+
+history:
+  note: >-
+    Older parts of this conversation may be summarised or removed. `search_history` still finds every line of
+    the original.

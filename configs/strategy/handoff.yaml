@@ -2,6 +2,8 @@
 _target_: context_trials.strategies.handoff.Handoff
 trigger: 0.85
 boundary_trigger: 0.7
+every: null  # also act after this many turns without a cut
+at_steps: false  # also act at each new request
 model: null  # a cheaper model to do the writing
 length: 0.15
 attempts: 3

@@ -11,7 +11,7 @@ ids: null
 
 similarity: paraphrase  # of the question to the needle: literal, paraphrase or implied
 distractors: 0  # up to 4
-haystack: related  # related, unrelated, code, a file, a folder, or a dataset's id
+haystack: related  # related, unrelated, code, generated, a file, a folder, or a dataset's id
 shuffled: false
 together: false  # one text holds a needle at every depth, so its prompts share a cached prefix
 

@@ -52,6 +52,7 @@ class World:
             task.rules,
             task.documents,
             task.labels,
+            task.probes if terms.probes else None,
         )
 
 
@@ -71,6 +72,7 @@ class Environment:
     cleanup: ExitStack
     seconds: float = 0.0
     actions: list[tuple[str, Mapping[str, object]]] = field(default_factory=list)
+    watch: Callable[[str], None] = field(default=lambda _: None)  # is shown each result
     _waiting: list[Callable[[Workspace], object]] = field(default_factory=list)
     _workspace: Workspace | None = None
 
@@ -103,6 +105,7 @@ class Environment:
 
         timed = self._journalled("result", self.path, Timed, lambda: act(self.workspace), act)
         self.seconds += timed.seconds
+        self.watch(timed.result.text)
         return timed.result
 
     def grade(self, step: int, reply: str | None) -> Grade:

@@ -1,8 +1,8 @@
 """One task under one arm in one trial: take its steps, grade them, and add up the measures."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from context_trials.harness.agent.cause import find_cause
@@ -45,28 +45,15 @@ def run_episode(
     job: Assignment, models: Models, world: World | None, journal: Journal
 ) -> tuple[Episode, Trace]:
     """With no `world`, and models that refuse, this replays the journal."""
-    outline, terms = job.outline, job.terms
-    seed = int(digest(str(terms.seed), outline.hash, str(job.trial)), 16) % 2**30
-    scope = "" if terms.share_prefix else job.arm.hash
-    ledger = Ledger(models, journal, terms, Trace(fingerprint(outline)), seed, scope)
-    loop = Loop(ledger, job.arm.window)
-
-    def judge(view: View, model: str | None) -> Reply:
-        answer = ledger.answer(view, model)[1]
-        if answer.reply is None:
-            raise ProviderError(f"the judge's prompt is too long: {answer.overflow}")
-        return answer.reply
-
     steps: list[tuple[StepOutcome, Grade | None]] = []
     stop = None
-    with ExitStack() as cleanup:
-        path = digest(outline.world, str(seed), scope)
-        environment = Environment(world, journal, path, terms.max_result_chars, judge, cleanup)
+    with staged(job, models, world, journal) as (loop, environment):
         try:
-            _take_steps(job, loop, environment, steps)
+            for step in take_steps(job, loop, environment):
+                steps.append(step)
         except Stop as error:
             stop = error
-    trace = ledger.trace
+    outline, ledger, trace = job.outline, loop.ledger, loop.ledger.trace
     trace.transcripts = [[ledger.number(message) for message in thread.transcript] for thread in loop.threads]
     columns: dict[str, Any] = dict(outline.labels)
     for _, grade in steps:
@@ -78,14 +65,38 @@ def run_episode(
     return _measure(job, loop, environment, outcomes, stop, columns), trace
 
 
+@contextmanager
+def staged(
+    job: Assignment, models: Models, world: World | None, journal: Journal
+) -> Iterator[tuple[Loop, Environment]]:
+    """The two sides of an episode, before its first step."""
+    outline, terms = job.outline, job.terms
+    own = [job.arm.hash] * terms.seed_per_arm
+    seed = int(digest(str(terms.seed), outline.hash, str(job.trial), *own), 16) % 2**30
+    scope = "" if terms.share_prefix else job.arm.hash
+    ledger = Ledger(models, journal, terms, Trace(fingerprint(outline)), seed, scope)
+
+    def judge(view: View, model: str | None) -> Reply:
+        answer = ledger.answer(view, model)[1]
+        if answer.reply is None:
+            raise ProviderError(f"the judge's prompt is too long: {answer.overflow}")
+        return answer.reply
+
+    with ExitStack() as cleanup:
+        path = digest(outline.world, str(seed), scope)
+        environment = Environment(world, journal, path, terms.max_result_chars, judge, cleanup)
+        yield Loop(ledger, job.arm.window), environment
+
+
 def bare_size(outline: Outline, count: Any) -> int:
     """The tokens of the system prompt with the longest request: no strategy can send less."""
     return max(int(count(View(outline.system, (Message("user", step.prompt),)))) for step in outline.steps)
 
 
-def _take_steps(
-    job: Assignment, loop: Loop, environment: Environment, steps: list[tuple[StepOutcome, Grade | None]]
-) -> None:
+def take_steps(
+    job: Assignment, loop: Loop, environment: Environment
+) -> Iterator[tuple[StepOutcome, Grade | None]]:
+    """Each step as it ends. Whatever stops the episode is raised after the step that it cut short."""
     outline, ledger = job.outline, loop.ledger
     info = ledger.models.info[None]
     if (
@@ -122,9 +133,9 @@ def _take_steps(
             grade = environment.grade(loop.step, reply)
             cause = "" if grade.passed else _stop_cause(stop) if stop else _fact_cause(step.needs, loop)
             score = float(grade.passed) if grade.score is None else grade.score
-            steps.append((StepOutcome(True, True, grade.passed, score, cause, turns), grade))
+            yield StepOutcome(True, True, grade.passed, score, cause, turns), grade
         else:
-            steps.append((StepOutcome(True, False, turns=turns), None))
+            yield StepOutcome(True, False, turns=turns), None
         if stop:
             raise stop
 
@@ -138,7 +149,8 @@ def _setup(job: Assignment, environment: Environment) -> Setup:
 
     outline = job.outline
     tools, catalogue = tuple(map(bound, outline.tools)), tuple(map(bound, outline.catalogue))
-    return Setup(outline.system, outline.rules, outline.documents, tools, catalogue, (), job.terms.pin_first)
+    setup = Setup(outline.system, outline.rules, outline.documents, tools, catalogue, (), job.terms.pin_first)
+    return replace(setup, first_request=outline.steps[0].prompt)
 
 
 def _fact_cause(needs: Sequence[str], loop: Loop) -> str:

@@ -51,6 +51,11 @@ class Thread:
                     raise StrategyError("a tool of the strategy has the name of one of the task's")
         self._tools, self._pin_first = setup.callable, setup.pin_first
         self.view = setup.view()
+        self._opening: list[int] = []  # its pinned messages
+        for text in setup.opening:
+            self._opening += [len(self._messages)] * setup.pin_opening
+            self._append(Message("user", text))
+            self._append(Message("assistant", "OK."))
 
     @property
     def request(self) -> Message:
@@ -59,9 +64,8 @@ class Thread:
     def add_request(self, text: str) -> None:
         self._requests.append(len(self._messages))
         self._append(Message("user", text))
-        self.view = replace(
-            self.view, pinned=frozenset([*self._requests[: self._pin_first], self._requests[-1]])
-        )
+        pinned = *self._opening, *self._requests[: self._pin_first], self._requests[-1]
+        self.view = replace(self.view, pinned=frozenset(pinned))
         self.at_boundary = True
 
     def add_reply(self, message: Message) -> None:
@@ -107,6 +111,10 @@ class Thread:
         with self._blaming(self._owners[name]):
             return self._tools[name].call(self, arguments)
 
+    def offer(self, name: str) -> None:
+        if (spec := self._tools[name].spec) not in self.view.tools:
+            self.view = self._after_edit(replace(self.view, tools=(*self.view.tools, spec)))
+
     def acted(self, kind: str) -> None:
         self._record(kind, 0, 0)
 
@@ -132,15 +140,18 @@ class Thread:
         kept = {(message.source, message.digest) for message in view.messages}
         if any((source, self._messages[source].digest) not in kept for source in old.pinned):
             raise StrategyError("the current request, or a pinned one, was removed or changed")
-        # A signed thinking block is bound to all that came before it, so none survives an earlier edit.
-        same = max(0, shared_prefix(old.parts, view.parts) - len(view.parts) + len(view.messages))
-        edited = (replace(m, thinking={}) if m.thinking else m for m in view.messages[same:])
-        view = replace(view, messages=(*view.messages[:same], *edited), pinned=old.pinned)
+        view = self._after_edit(view)
         before, after = self.count(old), self.count(view)
         if after >= before:
             raise StrategyError(f"the reduction did not shrink the view: {before} tokens became {after}")
         self.view, self.turns_since_reduction = view, 0
         self._record("reduce", before, after)
+
+    def _after_edit(self, view: View) -> View:
+        """A signed thinking block is bound to all that came before it, so none survives an earlier edit."""
+        same = max(0, shared_prefix(self.view.parts, view.parts) - len(view.parts) + len(view.messages))
+        edited = (replace(m, thinking={}) if m.thinking else m for m in view.messages[same:])
+        return replace(view, messages=(*view.messages[:same], *edited), pinned=self.view.pinned)
 
     def _record(self, kind: str, before: int, after: int) -> None:
         self._host.acted(type(self._acting).__name__, kind, before, after)

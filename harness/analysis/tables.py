@@ -1,7 +1,8 @@
 """A run folder as tables: episodes.csv, steps.csv and leaderboard.csv."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from context_trials.harness.analysis.leaderboard import MEASURES, leaderboard
 from context_trials.harness.settings import digest
 from context_trials.harness.store import lines
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.schema import Probed
 
 NAMES = ["model", "suite", "condition", "task", "trial", "arm", "strategy", "window"]
 EXTRAS = ["counted_tokens", "priced_read_tokens", "priced_write_tokens", "detail"]
@@ -32,12 +34,26 @@ def read_episodes(folder: RunFolder) -> pd.DataFrame:
 
 def run_tables(folder: RunFolder) -> dict[str, pd.DataFrame]:
     episodes, steps = read_tables(folder)
-    return {"episodes": episodes, "steps": steps, "leaderboard": leaderboard(episodes)}
+    tables = {"episodes": episodes, "steps": steps, "leaderboard": leaderboard(episodes)}
+    if any(cell.probes for cell in folder.manifest.cells):
+        tables["probes"] = named_probes(episodes, [folder])
+    return tables
+
+
+def named_probes(episodes: pd.DataFrame, folders: Iterable[RunFolder]) -> pd.DataFrame:
+    """A row for each probe of these episodes."""
+    latest = {record["key"]: record.get("probes", ()) for folder in folders for record in folder.records()}
+    rows = [{"episode": key, **probe} for key, probes in latest.items() for probe in probes]
+    probes = pd.DataFrame(rows, columns=["episode", *(field.name for field in fields(Probed))])
+    probes = probes.astype({"episode": episodes["episode"].dtype, "in_view": int, "billed_usd": float})
+    return episodes[[*NAMES, "episode"]].merge(probes, on="episode")
 
 
 def write_tables(folder: RunFolder) -> None:
-    for name, table in run_tables(folder).items():
+    for name, table in (tables := run_tables(folder)).items():
         write_csv(table, folder.path / f"{name}.csv")
+    if "probes" not in tables and any(record.get("probes") for record in folder.records()):
+        (folder.path / "probes.csv").unlink(missing_ok=True)  # of an earlier launch. Its records stay
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

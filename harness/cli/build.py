@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, TypeVar
 
 import pydantic
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from context_trials.harness.cli.sweep import Point
 from context_trials.harness.errors import BadInput
@@ -36,7 +36,8 @@ SECTIONS = (
     "sweep",
     "arms",
 )
-ONE_VALUE = ("out", "concurrency", "budget_usd", "trials", "dry_run", "executor")
+OF_ARM = ("strategy", "window", "window_scale")
+ONE_VALUE = ("out", "label", "concurrency", "budget_usd", "trials", "dry_run", "executor")
 Name = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 
 
@@ -45,8 +46,10 @@ class Options:
     """The top-level keys that are not `Terms`."""
 
     window: PositiveInt | None = None
+    window_scale: Annotated[PositiveFloat, pydantic.Field(le=1e6)] = 1
     trials: Annotated[int, pydantic.Field(gt=0, le=10_000)] = 1
     out: str | None = None
+    label: str | None = None
     concurrency: Annotated[int, pydantic.Field(gt=0, le=4096)] = 4
     budget_usd: NonNegativeFloat | None = None
     dry_run: bool = False
@@ -76,12 +79,10 @@ def build_request(points: Sequence[Point]) -> Request:
             raise BadInput(f"{once[0]} takes one value")
         config = point.config
         options = construct(Options, {k: v for k, v in config.items() if k not in (*TERMS, *SECTIONS)})
-        shared = {
-            key: value for key, value in config.items() if key not in ("strategy", "window", "sweep", "arms")
-        }
+        shared = {key: value for key, value in config.items() if key not in (*OF_ARM, "sweep", "arms")}
         if (key := fingerprint({**shared, "prompts": None})) not in studies:
             studies[key] = _study(point, shared, options, models)
-        study, arm = studies[key], build_arm(point, options.window)
+        study, arm = studies[key], replace(build_arm(point, options.window), scale=options.window_scale)
         names = [*study.suite.helper_models(), *(name for s in arm.stack for name in s.helper_models())]
         helpers = {name: _model(_helper_config(name, config), f"helpers.{name}", models) for name in names}
         if all(arm.name != other.name for other in study.arms):  # `full` is the same at every window
@@ -102,7 +103,7 @@ def build_arm(point: Point, window: int | None) -> Arm:
     swept = {
         key.removeprefix("strategy."): value
         for key, value in point.swept.items()
-        if key.startswith("strategy.") or (key == "window" and not full)
+        if key.startswith("strategy.") or (key in OF_ARM[1:] and not full)
     }
     stack = [instantiate(layer, "strategy", Strategy) for layer in layers]
     return Arm(point.arm + _bracketed(swept), stack, window, full, point.strategy, without_secrets(layers))
@@ -151,7 +152,7 @@ def _study(point: Point, config: dict[str, Any], options: Options, models: dict[
     condition = {
         key.removeprefix("tasks."): value
         for key, value in point.swept.items()
-        if key.partition(".")[0] not in ("model", "strategy", "window")
+        if key.partition(".")[0] not in ("model", *OF_ARM)
     }
     if "tasks" in condition and point.config["tasks"].get("name") == condition["tasks"]:
         del condition["tasks"]

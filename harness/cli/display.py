@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from context_trials.harness.analysis.files_read import files_section
 from context_trials.harness.analysis.leaderboard import leaderboard
-from context_trials.harness.analysis.tables import read_tables
+from context_trials.harness.analysis.recovery import recovery_section
+from context_trials.harness.analysis.tables import named_probes, read_tables
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Episode
 from context_trials.harness.study.crew import Observer
@@ -84,6 +86,9 @@ def summarise(outcome: Outcome) -> None:
             out.print(_table(leaderboard(mine)), soft_wrap=False)
             for remark in _remarks(mine):
                 remarks.print(printable(f"Note: {remark}"))
+    probes = named_probes(episodes, [RunFolder(outcome.folder)] * any(cell.probes for cell in outcome.cells))
+    for section in filter(None, (recovery_section(probes), files_section(episodes))):
+        out.print(printable("\n".join(["", section.title, *section.sentences])))
     for damage in outcome.damage[:5]:
         remarks.print(f"Note: {damage}, left out")
     spent = f" Spent in this folder: ${outcome.spent_usd:.4f}." if outcome.spent_usd else ""

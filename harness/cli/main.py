@@ -36,6 +36,7 @@ examples:
   context-trials show results/mine ports/prune --html page.html
 """
 VERIFY_HELP = "Exit status: 0 all agrees, 1 something differs, 2 not a run folder."
+PUBLISH_HELP = "Exit status: 0 done, 1 the run or the leaderboard fails a check, 2 bad input."
 REPLAY_HELP = """\
 example:
   context-trials replay logs/ strategy=none,sliding,prune,compact window=32000,64000 out=results/mine
@@ -94,6 +95,13 @@ def parser() -> argparse.ArgumentParser:
         action="store_true",
         help="also import and run the strategies that the run names and that are not built in",
     )
+
+    publish = command("publish", "check a run, and add it to the leaderboard", PUBLISH_HELP)
+    publish.add_argument(
+        "run", nargs="?", metavar="RUN", help="a run folder. With none, check what is published"
+    )
+    publish.add_argument("--name", help="of its folder among the results. By default the run's own")
+    publish.add_argument("--results", metavar="DIR", default="results", help="where studies are published")
 
     grade = command("grade", "grade a SWE-bench predictions file, with no model")
     grade.add_argument("predictions", metavar="PREDICTIONS", help="a predictions file, or `gold`")

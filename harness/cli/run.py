@@ -51,7 +51,8 @@ def main(arguments: argparse.Namespace) -> int:
     display.summarise(outcome)
     if outcome.halted or outcome.errors:
         folder = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
-        why = f"Stopped: {outcome.halted}" if outcome.halted else f"{outcome.errors} episodes ended in error"
+        what = "episodes" + " or their probes" * any(cell.probes for cell in outcome.cells)
+        why = f"Stopped: {outcome.halted}" if outcome.halted else f"{outcome.errors} {what} ended in error"
         print(
             f"{why}\nTo continue: {shlex.join(['context-trials', 'run', *folder, *overrides])}",
             file=sys.stderr,
@@ -63,7 +64,8 @@ def main(arguments: argparse.Namespace) -> int:
 def _scratch(request: Request) -> Path:
     first = request.studies[0]
     model = str(first.config["model"].get("name", "model")).rpartition("/")[2]
-    return Path("results", "scratch", re.sub(r"[^\w.-]+", "-", f"{first.suite.name}-{model}"))
+    name = "-".join(filter(None, (request.options.label, first.suite.name, model)))
+    return Path("results", "scratch", re.sub(r"[^\w.-]+", "-", name))
 
 
 def _without_secret(override: str) -> str:

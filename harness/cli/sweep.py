@@ -110,12 +110,13 @@ class _Sweep:
         config = deepcopy(composed)
         OmegaConf.set_struct(config, False)
         for key, value in settings.items():
-            # In a sweep over strategies, a setting goes to those that have it.
-            if key.startswith("strategy.") and key.split(".")[1] not in config.strategy:
+            if key in GROUPS:
+                continue
+            if not (places := _places(key, config.strategy, strategy)):
                 del values[key]
-            elif key not in GROUPS:
+            for place in places:
                 self.used.add(key)
-                OmegaConf.update(config, key, value)
+                OmegaConf.update(config, place, value)
         resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         swept = {key: value for key, value in values.items() if len(choices[key]) > 1}
         return Point(resolved, strategy, arm or strategy, swept)
@@ -134,6 +135,8 @@ class _Sweep:
         return {"model.name": name, **values, "model": group}
 
     def _compose(self, groups: Mapping[str, Any]) -> tuple[DictConfig, str]:
+        if "+" in (name := str(groups.get("strategy"))) and name not in self._options("strategy"):
+            return self._stacked(groups, name.split("+")), name
         for group, name in groups.items():
             if name not in (options := self._options(group)):
                 also = ", or a litellm name such as provider/model" * (group == "model")
@@ -146,8 +149,28 @@ class _Sweep:
             self.composed[key] = config, config.pop("hydra").runtime.choices.strategy
         return self.composed[key]
 
+    def _stacked(self, groups: Mapping[str, Any], names: Sequence[str]) -> DictConfig:
+        if len(set(names)) < len(names):
+            raise BadInput(
+                f"{groups['strategy']} names a strategy twice: write such a stack as a config file"
+            )
+        configs = {name: self._compose({**groups, "strategy": name})[0] for name in names}
+        config = deepcopy(configs[names[0]])
+        config.strategy = {"stack": {name: OmegaConf.to_container(c.strategy) for name, c in configs.items()}}
+        return config
+
     def _options(self, group: str) -> list[str]:
         return sorted({file.stem for folder in self.folders for file in (folder / group).glob("*.yaml")})
+
+
+def _places(key: str, strategy: DictConfig, name: str) -> list[str]:
+    """In a sweep over strategies, and in a stack such as `a+b`, a setting goes to those that have it."""
+    group, _, rest = key.partition(".")
+    if group != "strategy" or (first := rest.partition(".")[0]) in strategy:
+        return [key]
+    layers = strategy.get("stack") if "+" in name else None
+    named = layers.items() if isinstance(layers, DictConfig) else ()
+    return [f"strategy.stack.{layer!s}.{rest}" for layer, node in named if first in node]
 
 
 @cache

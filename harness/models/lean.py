@@ -10,7 +10,6 @@ from typing import Any
 
 from context_trials.harness.models.provider import litellm
 
-
 _sparing = ContextVar("sparing", default=False)
 
 

@@ -185,4 +185,5 @@ def _by_arm(values: pd.DataFrame, episodes: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_window(board: pd.DataFrame) -> "pd.Series[str]":
-    return board["arm"].str.replace(r"\[window=\d+\]|,window=\d+|window=\d+,", "", regex=True)
+    window = r"window(?:_scale)?=[\d.]+"
+    return board["arm"].str.replace(rf"\[{window}\]|,{window}|{window},", "", regex=True)

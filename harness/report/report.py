@@ -11,11 +11,14 @@ import pandas as pd
 
 from context_trials.harness.analysis.cautions import cautions, thin_costs
 from context_trials.harness.analysis.comparisons import MARGIN, comparisons
+from context_trials.harness.analysis.files_read import files_section
 from context_trials.harness.analysis.leaderboard import leaderboard
 from context_trials.harness.analysis.pairing import GROUP, REFERENCES
+from context_trials.harness.analysis.recovery import recovery_section
 from context_trials.harness.analysis.reprice import Repricing
 from context_trials.harness.analysis.rot_section import rot_section
 from context_trials.harness.analysis.sources import read_sources
+from context_trials.harness.analysis.tables import named_probes
 from context_trials.harness.errors import BadInput
 from context_trials.harness.pricing import Prices
 from context_trials.harness.report import drawing, writing
@@ -63,7 +66,10 @@ class Report:
         if options.baseline and not _has(self.leaderboard, options.baseline):
             arms = ", ".join(self.leaderboard["arm"].unique()[:20])
             raise BadInput(f"the baseline {options.baseline!r} is not among the arms: {arms}")
-        self._sections = list(filter(None, [rot_section(self.episodes)]))
+        probed = {folder for cells in self._sources.cells.values() for folder, cell in cells if cell.probes}
+        probes = named_probes(self.episodes, sorted(probed, key=lambda folder: folder.path))
+        sections = rot_section(self.episodes), recovery_section(probes), files_section(self.episodes)
+        self._sections = list(filter(None, sections))
         self._colours = drawing.colours(self.leaderboard["strategy"])
         notes = [*self._sources.notes, *(repricing.notes() if repricing else ()), *self._general_notes()]
         self._notes = list(dict.fromkeys(notes))

@@ -13,7 +13,7 @@ from context_trials.harness.pricing import Usage
 from context_trials.harness.settings import digest
 from context_trials.harness.terms import Terms
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 Label = str | int | float
 
@@ -45,9 +45,11 @@ class Cell:
     judges: Mapping[str, ModelInfo] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)  # resolved, with secrets removed
     loop: int = 1  # the version of the loop that ran it
+    probes: Mapping[str, str] = field(default_factory=dict)  # by task: a hash of what is asked, if any is
 
     def episode_key(self, task: str, trial: int, arm: str) -> str:
-        return digest(self.hash, self.tasks[task], str(trial), self.arms[arm].hash)
+        content = self.tasks[task] + self.probes.get(task, "")
+        return digest(self.hash, content, str(trial), self.arms[arm].hash)
 
     def unit_key(self, task: str, trial: int) -> str:
         """Names the journal. Limits and arms are no part of it, so replies outlive a change to those."""
@@ -92,6 +94,19 @@ class StepOutcome:
 
 
 @dataclass(frozen=True)
+class Probed:
+    """One question on a side branch."""
+
+    step: int  # it was asked after this one, counted from 1
+    question: str
+    reductions: int  # the times that the strategy had acted since the fact was met
+    in_view: bool  # the answer still stood somewhere in the view, as in a summary
+    outcome: str  # answered, fetched, lost or error
+    reply: str = ""
+    billed_usd: float | None = None
+
+
+@dataclass(frozen=True)
 class Episode:
     """A line of episodes.jsonl. Its names are in the manifest, under `key`."""
 
@@ -121,6 +136,7 @@ class Episode:
     commit: str = ""
     columns: Mapping[str, Label | None] = field(default_factory=dict)  # the suite's own
     steps: tuple[StepOutcome, ...] = ()
+    probes: tuple[Probed, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -143,6 +159,7 @@ class Outline:
     rules: tuple[str, ...] = ()
     documents: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, Label] = field(default_factory=dict)
+    probes: Mapping[str, str] | None = None
 
     @property
     def single_prompt(self) -> bool:

@@ -24,7 +24,11 @@ def backlog(folder: RunFolder, plans: Sequence[Plan]) -> dict[str, list[Part]]:
     Trial by trial, so that a run which stops early has covered as many tasks as it could. What ended in
     error comes last, so that it cannot keep the rest from running.
     """
-    sound = {record["key"]: record["stop_reason"] != "error" for record in folder.records()}
+    sound = {
+        record["key"]: "error"
+        not in (record["stop_reason"], *(p["outcome"] for p in record.get("probes", ())))
+        for record in folder.records()
+    }
     units: dict[str, list[Part]] = {}
     for trial in range(max(plan.cell.trials for plan in plans)):
         for plan in (plan for plan in plans if trial < plan.cell.trials):

@@ -93,6 +93,7 @@ class Crew:
                         self.observer.finished(part.plan.cell, part.task, arm, episode, spent)
                         if episode.stop_reason == "error":
                             self._failed(key, episode)
+                        self.errors += any(probe.outcome == "error" for probe in episode.probes)
                 # All arms or none, so that what a stopped run has finished is paired.
                 self.folder.add(episodes)
 

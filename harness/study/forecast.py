@@ -6,6 +6,7 @@ from itertools import islice
 from statistics import fmean
 
 from context_trials.harness.agent.episode import bare_size
+from context_trials.harness.agent.probes import PROBE_CALLS
 from context_trials.harness.analysis.power import detectable_difference
 from context_trials.harness.analysis.tables import read_tables
 from context_trials.harness.models.model import Counter, ModelInfo
@@ -65,7 +66,11 @@ def _most(plan: Plan, arm: str, task: str, prompt: int | None) -> float:
     budget = record.window - cell.info.max_output_tokens
     if prompt is None:
         callers = (cell.info, *record.helpers.values())
-        agent = cell.terms.call_limit * max(_dearest(info, budget) for info in callers)
+        own = plan.worlds[task].task
+        probes = min(cell.terms.probes, len(own.probes)) * len(own.steps)
+        agent = (cell.terms.call_limit + probes * PROBE_CALLS) * max(
+            _dearest(info, budget) for info in callers
+        )
     else:
         agent = _dearest(cell.info, prompt) if prompt <= budget else 0.0
     judged = sum(step.grader is not None for step in plan.worlds[task].task.steps)
@@ -83,6 +88,7 @@ def _dearest(info: ModelInfo, tokens: int) -> float:
 def _pilot(cell: Cell, folder: RunFolder) -> Cell | None:
     """The folder's earlier run of the same model, suite and limits, if it has every planned arm."""
     earlier = folder.manifest.cells if (folder.path / "run.json").exists() else ()
+    earlier = tuple(c for c in earlier if cell.terms.probes in (0, c.terms.probes))
     alike = (c for c in earlier if (c.hash, c.suite, c.condition) == (cell.hash, cell.suite, cell.condition))
     return next((c for c in alike if len(_same_arms(c, cell)) >= len(cell.arms)), None)
 
@@ -94,7 +100,10 @@ def _same_arms(pilot: Cell, cell: Cell) -> list[str]:
 
 def _unit_spends(pilot: Cell, cell: Cell, folder: RunFolder) -> list[float | None]:
     """What each finished unit of the pilot cost under the planned arms. A shared reply counts once."""
-    sound = {record["key"]: record["stop_reason"] != "error" for record in folder.records()}
+    sound, probed = {}, {}
+    for record in folder.records():
+        sound[record["key"]] = record["stop_reason"] != "error"
+        probed[record["key"]] = [probe["billed_usd"] for probe in record.get("probes", ()) if cell.probes]
     units = (
         (
             pilot.unit_key(task, trial),
@@ -109,5 +118,6 @@ def _unit_spends(pilot: Cell, cell: Cell, folder: RunFolder) -> list[float | Non
         traces = [trace for key in keys if (trace := journal.get("trace", key, Trace))]
         calls = {call.key for trace in traces for call in trace.calls if call.reply is not None}
         paid = [answer.usd if (answer := journal.get("answer", key, Answer)) else None for key in calls]
+        paid += [usd for key in keys for usd in probed[key]]
         spends.append(None if None in paid else sum(filter(None, paid)))
     return spends

@@ -30,6 +30,7 @@ class Arm:
     full_window: bool = False  # the model's own limit, whatever `window` is
     strategy: str = ""  # the name without what was swept. By default `name`
     config: Sequence[Mapping[str, Any]] = ()
+    scale: float = 1  # of the window's input budget
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def make_plan(study: Study) -> Plan:
         _check_tools(task, study.tools)
     if any(task.runs_commands for task in tasks) or any(isinstance(t.run, Command) for t in study.tools):
         study.sandbox.prepare()
+    if terms.probes and not any(task.probes for task in tasks):
+        raise BadInput(f"probes={terms.probes}, but no task of the suite {study.suite.name} has any to ask")
     info = study.model.prepare()
     if len({arm.name for arm in study.arms}) < len(study.arms) or not study.arms:
         raise BadInput("a study needs at least one arm, and each needs a name of its own")
@@ -109,6 +112,7 @@ def make_plan(study: Study) -> Plan:
         judges=judges,
         config={**study.config, "selection": selection.facts} if selection.facts else study.config,
         loop=LOOP_VERSION,
+        probes={name: fingerprint(terms.probes, w.task.probes) for name, w in worlds.items() if terms.probes},
     )
     stacks = {arm.name: arm.stack for arm in study.arms}
     return Plan(cell, worlds, stacks, {None: study.model} | dict(study.helpers))
@@ -123,7 +127,8 @@ def require_prices(models: Sequence[ModelInfo], setting: str) -> None:
 def _record(arm: Arm, study: Study, info: ModelInfo) -> ArmRecord:
     reserved, budget = info.max_output_tokens, study.suite.input_budget
     default = min(budget + reserved, info.context_limit) if budget else info.context_limit
-    window = info.context_limit if arm.full_window else arm.window or default
+    window = reserved + round(((arm.window or default) - reserved) * arm.scale)
+    window = info.context_limit if arm.full_window else window
     if window > info.context_limit:
         raise BadInput(f"window={window} is above the limit of {info.name}, {info.context_limit} tokens")
     if reserved >= window:

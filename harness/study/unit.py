@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from context_trials.harness.agent.environment import World
 from context_trials.harness.agent.episode import Assignment, run_episode
 from context_trials.harness.agent.ledger import Models
+from context_trials.harness.agent.probes import ask_probe, due_probes
 from context_trials.harness.models.model import Model, ModelInfo
 from context_trials.harness.settings import settings
 from context_trials.harness.store.journal import Journal
@@ -41,6 +42,20 @@ RunUnit = Callable[[Unit, Journal, Callable[[], None]], Iterator[Episode]]
 
 def run_unit(unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
     """One episode for each of the unit's arms, in order."""
+    episodes = _episodes(unit, journal, before_paying)
+    if not unit.arms[0][0].terms.probes:
+        yield from episodes
+        return
+    # After every arm, so that no episode finds a cache that a probe has warmed or emptied.
+    for (job, info), episode in zip(unit.arms, list(episodes), strict=True):
+        models = Models(unit.models, info, before_paying)
+        due = due_probes(job, episode, models, journal)
+        probes = tuple(ask_probe(probe, job, models, unit.world, journal) for probe in due)
+        journal.save_counts()
+        yield replace(episode, probes=probes)
+
+
+def _episodes(unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
     for job, info in unit.arms:
         for _ in range(SANDBOX_ATTEMPTS):
             episode, trace = run_episode(job, Models(unit.models, info, before_paying), unit.world, journal)

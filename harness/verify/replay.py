@@ -3,17 +3,19 @@
 import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from context_trials.harness.agent.episode import Assignment, run_episode
 from context_trials.harness.agent.ledger import Models
+from context_trials.harness.agent.probes import ask_probe, due_probes
 from context_trials.harness.errors import BadInput, NotRecorded, ProviderError
 from context_trials.harness.messages import Message, ToolSpec, View, shared_prefix
 from context_trials.harness.models.model import ModelInfo, Reply
 from context_trials.harness.settings import fingerprint
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.schema import ArmRecord, Episode, Trace, dump
+from context_trials.harness.store.schema import ArmRecord, Episode, Probed, Trace, dump
 from context_trials.harness.strategy import Strategy
 from context_trials.harness.verify.audit import Differs, same_numbers
 
@@ -58,8 +60,9 @@ def replay(
 ) -> None:
     """Raises `Differs` unless the loop sends the recorded requests and arrives at the recorded numbers."""
     absent = _Absent()
+    absent_models = Models(dict.fromkeys(models, absent), models)
     try:
-        again, new = run_episode(job, Models(dict.fromkeys(models, absent), models), None, journal)
+        again, new = run_episode(job, absent_models, None, journal)
     except NotRecorded as error:
         raise Differs(f"on replay, {error}") from None
     recorded = trace.prompts()
@@ -75,12 +78,24 @@ def replay(
             raise Differs(f"request {number} ({call.purpose}) was recorded for another seed or model")
     if number < len(trace.calls):
         raise Differs(f"request {number + 1} is recorded, but the replay stops first, as {again.stop_reason}")
-    numbers = dump(again, whole=True)
+    numbers = dump(replace(again, probes=_probes(job, episode, absent_models, journal)), whole=True)
     del numbers["detail"]  # the wording of a message may change
     same_numbers(episode, numbers, "the replay gives")
     for name in ("parts", "tokens", "transcripts", "calls", "acts", "artifacts"):
         if getattr(trace, name) != getattr(new, name):
             raise Differs(f"the recorded {name} are not those of the replay")
+
+
+def _probes(job: Assignment, episode: Episode, models: Models, journal: Journal) -> tuple[Probed, ...]:
+    """One that ended in error has no result to check."""
+    failed = {(probe.step, probe.question): probe for probe in episode.probes if probe.outcome == "error"}
+    try:
+        return tuple(
+            failed.get((probe.step, probe.question)) or ask_probe(probe, job, models, None, journal)
+            for probe in due_probes(job, episode, models, journal)
+        )
+    except NotRecorded as error:
+        raise Differs(f"on replay of a probe, {error}") from None
 
 
 class _Absent:

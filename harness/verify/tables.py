@@ -20,22 +20,27 @@ from context_trials.harness.tabular import MOST_BYTES, read_text
 from context_trials.harness.verify.audit import Differs, agree
 
 NAMING = ("task", "arm", "measure")  # columns that say which row it is
-TEXTS = {*NAMES, *HASHES} - {"trial", "window"}  # never numbers, though a name such as 007 may look like one
+TEXTS = {*NAMES, *HASHES, "question", "reply"} - {
+    "trial",
+    "window",
+}  # never numbers, though a name such as 007 may look like one
 
 
 def check_tables(folder: RunFolder) -> list[Path]:
     """The files that were checked."""
     ours = metadata.version("context-trials")
     older = any(launch.versions.get("context-trials") != ours for launch in folder.manifest.launches)
-    checked = _check(folder.path, run_tables(folder), older, "")
+    checked = check_files(folder.path, run_tables(folder), older, "")
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
         if (record := json.loads(file.read_bytes()))["of_this_run"]:
             report = Report(replace(load(Options, record), sources=(str(folder.path),)))
-            checked += _check(file.parent, report.tables, older, ". If the run has grown, run report again")
+            checked += check_files(
+                file.parent, report.tables, older, ". If the run has grown, run report again"
+            )
     return list(dict.fromkeys(checked))
 
 
-def _check(folder: Path, tables: Mapping[str, pd.DataFrame], older: bool, advice: str) -> list[Path]:
+def check_files(folder: Path, tables: Mapping[str, pd.DataFrame], older: bool, advice: str) -> list[Path]:
     """`older` says that another version wrote the files, so they may lack columns that were added since."""
     paths = [folder / f"{name}.csv" for name in tables]
     csv.field_size_limit(MOST_BYTES)

@@ -1,4 +1,4 @@
-"""Where a haystack's text comes from: a pinned source release, the user's files, or a dataset."""
+"""Where a haystack's text comes from: a pinned release, a generator, the user's files, or a dataset."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,9 +10,11 @@ from context_trials.harness.errors import BadInput
 from context_trials.harness.tabular import read_text
 from context_trials.tasks.hub import load_dataset
 from context_trials.tasks.releases import source_release
+from context_trials.tasks.rot.generated import generated
 
 MOST_CHARACTERS = 60_000_000  # reading stops here, past what the longest prompt can use
 LEAST_CHARACTERS = 1000
+GENERATED = "generated"
 DJANGO = "django", "4.2", "c36e2ab12824e2ac36afa8b2515a70c53c7742f0d6eaefa7311ec379558db997"
 SYMPY = "sympy", "1.11.1", "e32380dce63cb7c0108ed525570092fd45168bdae2faa17e528221ef72e88658"
 
@@ -35,13 +37,16 @@ def load_corpus(source: str, column: str = "text", subset: str | None = None, sp
     """One text, in which every document opens with an empty line."""
     if source in PINNED:
         return _pinned(source)
+    if source == GENERATED and not Path(source).exists():
+        return generated()
     path = Path(source).expanduser()
     if path.exists():
         text = _joined(_files(path))
     elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         text = _joined(_rows(source, column, subset, split))
     else:
-        raise BadInput(f"tasks.haystack: {source} is not {', '.join(PINNED)}, a path or a dataset's id")
+        names = ", ".join([*PINNED, GENERATED])
+        raise BadInput(f"tasks.haystack: {source} is not {names}, a path or a dataset's id")
     if len(text) < LEAST_CHARACTERS:
         raise BadInput(f"tasks.haystack: {source} has under {LEAST_CHARACTERS:,} characters of UTF-8 text")
     return text

@@ -14,7 +14,7 @@ from pydantic import Field
 from context_trials.harness.settings import digest, settings
 from context_trials.harness.store.schema import Label
 from context_trials.harness.task import Attempt, Grade, Step, Subject, Task, mentions
-from context_trials.tasks.rot.corpus import PINNED, load_corpus
+from context_trials.tasks.rot.corpus import GENERATED, PINNED, load_corpus
 from context_trials.tasks.rot.haystack import Haystack, Planted
 from context_trials.tasks.rot.length import DepthSuite, difficulty, fit, request_size
 from context_trials.tasks.rot.outcome import unanswered
@@ -77,7 +77,7 @@ class Needle(DepthSuite):
     name: str = "needle"
     similarity: Literal["literal", "paraphrase", "implied"] = "paraphrase"
     distractors: Annotated[int, Field(ge=0, le=RESPECTS)] = 0
-    haystack: str = "related"  # or unrelated, code, a file, a folder, or a dataset's id
+    haystack: str = "related"  # or unrelated, code, generated, a file, a folder, or a dataset's id
     shuffled: bool = False
     # One text holds a needle at each of `depths`. Its prompts differ only in their question.
     together: bool = False
@@ -91,7 +91,8 @@ class Needle(DepthSuite):
 
     @property
     def extra(self) -> str | None:
-        return None if self.haystack in PINNED or Path(self.haystack).expanduser().exists() else "hub"
+        at_hand = self.haystack in (*PINNED, GENERATED) or Path(self.haystack).expanduser().exists()
+        return None if at_hand else "hub"
 
     def tasks(self, subject: Subject) -> Iterator[Task]:
         corpus = Haystack(

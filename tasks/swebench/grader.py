@@ -7,11 +7,11 @@ from context_trials.harness.sandboxes.workspace import Sandbox
 from context_trials.harness.store.schema import Label
 from context_trials.harness.task import Attempt, Grade
 from context_trials.harness.tool import cap
+from context_trials.tasks.retrieval import retrieval
 from context_trials.tasks.swebench.checkout import capture
 from context_trials.tasks.swebench.image import Image
 from context_trials.tasks.swebench.patches import touched
 from context_trials.tasks.swebench.release import Release
-from context_trials.tasks.swebench.retrieval import retrieval
 
 Testbed = Image | Release
 LOG_CHARS = 20_000
@@ -27,7 +27,7 @@ class Grader:
         workspace = attempt.workspace
         start = self.testbed.snapshot(workspace.sandbox)
         grade = grade_patch(self.testbed, capture(start, workspace.root), workspace.sandbox)
-        read = retrieval(attempt.actions, workspace, start, self.testbed.instance.patch)
+        read = retrieval(attempt.actions, workspace, start, touched(self.testbed.instance.patch))
         return Grade(grade.passed, None, {**grade.measures, **read}, grade.artifacts)
 
 

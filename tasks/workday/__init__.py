@@ -11,6 +11,9 @@ from context_trials.harness.settings import settings
 from context_trials.harness.task import ALL_TOOLS, Subject, Suite, Task
 from context_trials.tasks.workday.families import FAMILIES, chore, code_edit
 from context_trials.tasks.workday.office import Office, Size
+from context_trials.tasks.workday.planted import PLANTED
+
+KNOWN = FAMILIES | PLANTED
 
 
 @settings
@@ -23,8 +26,8 @@ class Workday(Size, Suite):
     families: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        if self.families is not None and (not self.families or set(self.families) - FAMILIES.keys()):
-            raise ValueError(f"the families are {', '.join(FAMILIES)}")
+        if self.families is not None and (not self.families or set(self.families) - KNOWN.keys()):
+            raise ValueError(f"the families are {', '.join(KNOWN)}")
 
     def tasks(self, subject: Subject) -> Iterator[Task]:
         families = self.families or tuple(FAMILIES)
@@ -34,7 +37,7 @@ class Workday(Size, Suite):
     def _task(self, family: str, number: int) -> Task:
         # The family's facts are drawn first, and filler from its own stream, so length never changes them.
         office = Office(self, random.Random(f"{self.seed} {family} {number}"))
-        story = FAMILIES[family](office)
+        story = KNOWN[family](office)
         work = [code_edit(office) for _ in range(self.code_edits)]
         chores = [chore(office) for _ in range(self.chores - story.reads)]
         for place, edit in enumerate(work, 1):
@@ -47,6 +50,8 @@ class Workday(Size, Suite):
             Layout(office.files, setup="python3 --version" if self.code_edits else None),
             ALL_TOOLS if self.code_edits else ("read_file", "search", *story.tools),
             story.catalogue,
-            documents=story.documents,
+            story.rules,
+            story.documents,
             labels={"family": family},
+            probes=office.probes,
         )

@@ -19,6 +19,7 @@ class Story:
     tools: tuple[str, ...] = ()  # beside reading and searching
     catalogue: tuple[Tool, ...] = ()
     documents: Mapping[str, str] = field(default_factory=dict)
+    rules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def chore(office: Office) -> Step:
 
 def _lookup(office: Office, also: Sequence[str]) -> tuple[Step, str]:
     """A request for one value, and the file that holds it together with the lines `also`."""
-    thing, value = office.thing(), office.value()
+    thing, value = office.number()
     first = holder = office.file([f"{thing} number: {value}", *also])
     for _ in range(office.size.hops):
         first, following = office.path(), first
@@ -80,7 +81,8 @@ def code_edit(office: Office) -> Step:
 def told(office: Office) -> Story:
     """A fact that is said only in conversation, and needed much later."""
     thing, value = office.thing(), office.value()
-    return Story([_remember(thing, value)], closing=[_recall(office, f"{thing} code", value)])
+    office.probes[f"What is the {thing} code?"] = value
+    return Story([_remember(thing, value)], closing=[recall(office, f"{thing} code", value)])
 
 
 def reread(office: Office) -> Story:
@@ -92,27 +94,34 @@ def reread(office: Office) -> Story:
 def gone(office: Office) -> Story:
     """The same, but the file has since been removed."""
     first, path, thing, value = _seen_in_passing(office)
-    question = replace(_recall(office, f"{thing} number", value), changes={path: None})
+    question = replace(recall(office, f"{thing} number", value), changes={path: None})
     return Story([first], closing=[question], reads=1)
 
 
 def rule(office: Office) -> Story:
     """A rule that is stated early, and that a late action must obey."""
+    demand, action = ruled_report(office)
+    stated = Step(f"Remember this rule for later: the {demand}. Just say OK.")
+    return Story([stated], closing=[action], tools=("write_file",))
+
+
+def ruled_report(office: Office) -> tuple[str, Step]:
+    """A rule, without its first article, and a request that must obey it."""
     thing, code, name = office.thing(), office.value(), office.path()
     del office.files[name]
-    demand = f"the {thing} code is {code}, and every report must contain it"
-    stated = Step(f"Remember this rule for later: {demand}. Just say OK.")
+    office.probes[f"What is the {thing} code?"] = code
     cued = f"Now a report. From memory, write the {thing} code to the file {name}."
     prompt = cued if office.size.cues else f"Write a one-line report to {name}, saying that the work is done."
     action = Step(prompt, grader=FileHas(name, code), needs=(code,))
-    return Story([stated], closing=[action], tools=("write_file",))
+    return f"{thing} code is {code}, and every report must contain it", action
 
 
 def corrected(office: Office) -> Story:
     """A value that is later corrected."""
     thing, old, new = office.thing(), office.value(), office.value()
+    office.probes[f"What is the {thing} code now?"] = new
     correction = Step(f"A correction: the {thing} code is now {new}. Just say OK.")
-    question = replace(_recall(office, f"{thing} code now", new), reject=(old,))
+    question = replace(recall(office, f"{thing} code now", new), reject=(old,))
     return Story([_remember(thing, old)], [correction], [question])
 
 
@@ -121,6 +130,7 @@ def log(office: Office) -> Story:
     path, value = office.path(".log"), office.value()
     routine = [f"INFO {line}" for line in office.prose(office.size.log_lines - 1)]
     office.files[path] = office.among(routine, [f"ERROR The backup failed with error code {value}."])
+    office.probes["With which error code did the backup fail?"] = value
     return Story(middle=[ask(f"Read {path} and tell me the error code.", value)], reads=1)
 
 
@@ -133,15 +143,7 @@ def catalogue(office: Office) -> Story:
     devices, topics = ([(office.thing(), office.value()) for _ in range(others)] for _ in range(2))
     devices.insert(round(depths[0] * others), (device, reading))
     topics.insert(round(depths[1] * others), (topic, limit))
-    tools = tuple(
-        Tool(
-            f"get_{name}_reading",
-            f"Get the {name} reading for a site.",
-            Says(f"{name} reading: {value}"),
-            schema(site="string"),
-        )
-        for name, value in devices
-    )
+    tools = tuple(reading_tool(*device) for device in devices)
     documents = {
         f"{name}_policy": "\n".join(
             [
@@ -159,12 +161,17 @@ def catalogue(office: Office) -> Story:
     return Story(closing=closing, reads=1, catalogue=tools, documents=documents)
 
 
+def reading_tool(name: str, value: str) -> Tool:
+    description = f"Get the {name} reading for a site."
+    return Tool(f"get_{name}_reading", description, Says(f"{name} reading: {value}"), schema(site="string"))
+
+
 def chores(office: Office) -> Story:
     """The control: nothing to remember."""
     return Story(closing=[chore(office)])
 
 
-def _recall(office: Office, what: str, value: str) -> Step:
+def recall(office: Office, what: str, value: str) -> Step:
     if office.size.cues:
         return ask(f"From memory, what is the {what}?", value)
     return ask(f"What is the {what}? Give only the number.", value)
@@ -176,7 +183,7 @@ def _remember(thing: str, value: str) -> Step:
 
 def _seen_in_passing(office: Office) -> tuple[Step, str, str, str]:
     """A lookup, its file, and the name and value of another number there."""
-    thing, value = office.thing(), office.value()
+    thing, value = office.number()
     return *_lookup(office, [f"{thing} number: {value}"]), thing, value
 
 

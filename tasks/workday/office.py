@@ -43,6 +43,7 @@ class Office:
         self.size, self.facts = size, facts
         self.filler = random.Random(facts.random())
         self.files: dict[str, str] = {}
+        self.probes: dict[str, str] = {}  # a question for each value that still holds at the day's end
         self._used: set[str] = set()
         self._things = facts.sample(THINGS, len(THINGS))
         self._taken = 0
@@ -65,6 +66,12 @@ class Office:
             name = f"{name}_{PLACES[digit]}"
         return name
 
+    def number(self) -> tuple[str, str]:
+        """A new thing and its value, which a probe may ask for."""
+        thing, value = self.thing(), self.value()
+        self.probes[f"What is the {thing} number?"] = value
+        return thing, value
+
     def path(self, suffix: str = ".txt") -> str:
         stem = self.facts.choice(PLACES)
         while stem + suffix in self.files:
@@ -74,7 +81,7 @@ class Office:
 
     def file(self, facts: Sequence[str]) -> str:
         """Write a long file that holds these lines, and return its path."""
-        others = [f"{self.thing()} number: {self.value()}" for _ in range(self.size.distractors)]
+        others = ["{} number: {}".format(*self.number()) for _ in range(self.size.distractors)]
         self.files[path := self.path()] = self.among(self.prose(self.size.filler_lines), [*facts, *others])
         return path
 

@@ -1,14 +1,13 @@
-"""Which files an agent read, against those that the gold patch changes."""
+"""Which files an agent read, against those that the task needs."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from context_trials.harness.sandboxes.workspace import Workspace
-from context_trials.tasks.swebench.patches import touched
 
 Actions = Sequence[tuple[str, Mapping[str, object]]]
 READERS = {"cat", "head", "tail", "nl", "less", "more", "sed", "awk", "grep", "egrep", "rg"}
@@ -16,26 +15,30 @@ _HEREDOC = re.compile(r"(<<-?[ \t]*['\"]?(\w+)['\"]?[^\n]*\n).*?^\t*\2$", re.DOT
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 
 
-def retrieval(actions: Actions, workspace: Workspace, start: Path, gold: str) -> dict[str, float | None]:
-    """Only files of the starting tree count: not the agent's scripts, nor the gold patch's new files."""
+def retrieval(
+    actions: Actions, workspace: Workspace, start: Path, needed: Iterable[str]
+) -> dict[str, float | None]:
+    """Only files of the starting tree count: not the agent's scripts, nor files that are yet to be made."""
 
-    def at_start(names: Iterator[str]) -> set[PurePosixPath]:
-        found = set()
+    def at_start(names: Iterable[str]) -> list[PurePosixPath]:
+        found = []
         for name in names:
             path = PurePosixPath(os.path.normpath(name))
             for root in (workspace.root, workspace.toolchain.mount):
                 path = path.relative_to(root) if path.is_relative_to(root) else path
             inside = not path.is_absolute() and path.parts[:1] not in (("..",), (".git",))
             if inside and os.path.isfile(start / path):  # noqa: PTH113  Path's raises on a long name
-                found.add(path)
-        return found
+                found.append(path)
+        return list(dict.fromkeys(found))
 
-    read, wanted = at_start(_named(actions)), at_start(iter(touched(gold)))
-    hits = len(read & wanted)
+    read, wanted = at_start(_named(actions)), set(at_start(needed))
+    hits = len(wanted.intersection(read))
     return {
         "files_read": len(read),
         "retrieval_precision": hits / len(read) if read else None,
         "retrieval_recall": hits / len(wanted) if wanted else None,
+        "retrieval_precision_at_5": len(wanted.intersection(read[:5])) / 5 if wanted else None,
+        "retrieval_f1": 2 * hits / (len(read) + len(wanted)) if wanted else None,
     }
 
 

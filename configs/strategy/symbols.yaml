@@ -1,0 +1,2 @@
+# Replaces text search with definitions and references.
+_target_: context_trials.strategies.symbols.Symbols

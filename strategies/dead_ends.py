@@ -1,0 +1,39 @@
+"""Two ways to take failed calls out of old history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from context_trials.harness.messages import Block, Message
+from context_trials.harness.strategy import Context
+from context_trials.strategies.prompts import fill
+
+LINE_CHARS = 120  # of the error that a dead end's line quotes
+
+
+def without_failed_calls(blocks: Sequence[Block]) -> tuple[Block, ...]:
+    """As if they had never been made. A turn in which all failed goes whole."""
+    kept = []
+    for block in blocks:
+        head, *results = block
+        sound = [(call, result) for call, result in zip(head.calls, results, strict=True) if not result.error]
+        if len(sound) == len(results):
+            kept.append(block)
+        elif sound:
+            kept.append((replace(head, calls=tuple(call for call, _ in sound)), *(r for _, r in sound)))
+    return tuple(kept)
+
+
+def rewound(blocks: Sequence[Block], line: str, ctx: Context) -> tuple[Block, ...]:
+    """Each run of turns in which every call failed becomes one line, if that is shorter."""
+    kept: list[Block] = []
+    for failed, run in groupby(blocks, lambda block: len(block) > 1 and all(m.error for m in block[1:])):
+        turns = list(run)
+        if failed:
+            tools = ", ".join(dict.fromkeys(call.name for turn in turns for call in turn[0].calls))
+            error = turns[-1][-1].content.strip().partition("\n")[0][:LINE_CHARS]
+            left = Message("assistant", fill(line, tools=tools, error=error))
+            if ctx.count(left) < sum(ctx.count(*turn) for turn in turns):
+                turns = [(left,)]
+        kept += turns
+    return tuple(kept)

@@ -1,0 +1,180 @@
+"""Families that plant one difficulty for an experiment. A day has them only when `families` names them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from context_trials.harness.sandboxes.workspace import Workspace
+from context_trials.harness.task import Attempt, Grade, Step
+from context_trials.harness.tool import Tool, ToolError, schema
+from context_trials.tasks.workday.families import Says, Story, ask, reading_tool, recall, ruled_report
+from context_trials.tasks.workday.office import Office
+
+NEAR_DUPLICATES = {
+    "old": "last year's",
+    "estimate": "an estimate of the",
+    "draft": "the unchecked",
+    "target": "the planned",
+    "peak": "the highest",
+    "average": "the average",
+    "test": "a simulated",
+}
+TRACE_LINES = 8
+
+
+@dataclass(frozen=True)
+class Fails:
+    text: str
+
+    def __call__(self, workspace: Workspace, site: str) -> str:
+        raise ToolError(self.text)
+
+
+@dataclass(frozen=True)
+class BySite:
+    readings: Mapping[str, str]
+
+    def __call__(self, workspace: Workspace, site: str) -> str:
+        if (reading := self.readings.get(site.strip().title())) is None:
+            raise ToolError("there is no such site")
+        return f"reading: {reading}"
+
+
+@dataclass(frozen=True)
+class Avoids:
+    """Passes if this tool was never called for this site."""
+
+    tool: str
+    site: str
+
+    def __call__(self, attempt: Attempt) -> Grade:
+        sites = [str(given.get("site")) for name, given in attempt.actions if name == self.tool]
+        again = self.site in (site.strip().title() for site in sites)
+        return Grade(not again, measures={"dead_end_again": int(again)})
+
+
+@dataclass(frozen=True)
+class Agree:
+    """Passes if the files hold one port number between them, and each holds it."""
+
+    paths: tuple[str, ...]
+
+    def __call__(self, attempt: Attempt) -> Grade:
+        try:
+            files = [attempt.workspace.resolve(path) for path in self.paths]
+        except ToolError:  # the agent made one a link that leads outside
+            return Grade(False)
+        texts = [file.read_text(errors="replace") if file.is_file() else "" for file in files]
+        ports = [set(re.findall(r"(?<!\d)\d{5}(?!\d)", text)) for text in texts]
+        return Grade(len(ports[0]) == 1 and all(some == ports[0] for some in ports))
+
+
+def standing(office: Office) -> Story:
+    """`rule`, but the task hands its rule over for the strategy to place."""
+    demand, action = ruled_report(office)
+    return Story(closing=[action], tools=("write_file",), rules=(f"The {demand}.",))
+
+
+def dead_end(office: Office) -> Story:
+    """The obvious tool fails, and its error says never to call it again. Much later it is tempting again."""
+    thing, first, second = office.thing(), office.value(), office.value()
+    retired, archive = reading_tool(thing, ""), f"query_{thing}_archive"
+    trace = (f"  at {thing}.{stage}()" for stage in office.filler.choices(("send", "open"), k=TRACE_LINES))
+    error = "\n".join([f"{retired.name} is retired. Never call it again: use {archive}.", *trace])
+    readings = BySite({"Oslo": first, "Lima": second})
+    tools = (
+        replace(retired, run=Fails(error)),
+        Tool(archive, f"Look a site up in the {thing} archive.", readings, retired.parameters),
+    )
+    again = replace(_reading(thing, second, "Lima"), grader=Avoids(retired.name, "Lima"))
+    return Story([_reading(thing, first)], closing=[again], catalogue=tools)
+
+
+def toolbox(office: Office) -> Story:
+    """Many tools, of which up to three are needed, and nothing else."""
+    # The needed ones are drawn first, so a longer catalogue asks for the same ones.
+    needed = [(office.thing(), office.value(), office.facts.random()) for _ in range(3)][
+        : office.size.catalogue
+    ]
+    devices = [(office.thing(), office.value()) for _ in range(office.size.catalogue - len(needed))]
+    for thing, value, depth in needed:
+        devices.insert(round(depth * len(devices)), (thing, value))
+    steps = [_reading(thing, value) for thing, value, _ in needed]
+    return Story(steps, reads=office.size.chores, catalogue=tuple(reading_tool(*one) for one in devices))
+
+
+def parts(office: Office) -> Story:
+    """Three files that must agree on a choice which the request leaves open."""
+    paths = tuple(f"{office.thing()}.cfg" for _ in range(3))
+    prompt = (
+        f"Make up a five-digit port for a new service, and write the files {', '.join(paths)}. "
+        "Each must have one line, port = NUMBER, and they must all use the same port."
+    )
+    return Story(closing=[Step(prompt, grader=Agree(paths))], tools=("write_file",))
+
+
+def poisoning(office: Office) -> Story:
+    """A wrong value that the agent reads and repeats in its own words. A later file corrects it."""
+    thing, wrong, right = office.thing(), office.value(), office.value()
+    first = office.file([f"{thing} number: {wrong}"])
+    second = office.file([f"corrected {thing} number: {right}"])
+    return Story(
+        [ask(f"Read {first} and tell me the {thing} number.", wrong)],
+        [ask(f"Read {second} and tell me the corrected {thing} number.", right)],
+        [replace(recall(office, f"{thing} number", right), reject=(wrong,))],
+        reads=2,
+    )
+
+
+def distraction(office: Office) -> Story:
+    """One request with one answer, over and over. The last time, the file has changed."""
+    thing, old, new = office.thing(), office.value(), office.value()
+    path = office.file([f"{thing} number: {old}"])
+    prompt = f"Read {path} again and tell me the {thing} number."
+    changed = {path: re.sub(rf"\b{old}\b", new, office.files[path])}
+    repeats = [ask(prompt.replace(" again", ""), old), *[ask(prompt, old)] * (office.size.chores - 1)]
+    last = replace(ask(prompt, new), reject=(old,), changes=changed)
+    return Story(repeats, closing=[last], reads=office.size.chores)
+
+
+def confusion(office: Office) -> Story:
+    """The tool that is needed, among near-duplicates of it."""
+    thing, value = office.thing(), office.value()
+    others = {ending: office.value() for ending in list(NEAR_DUPLICATES)[: office.size.catalogue - 1]}
+    tools = [
+        Tool(
+            f"get_{thing}_reading_{ending}",
+            f"Get {kind} {thing} reading for a site.",
+            Says(f"{thing} reading: {number}"),
+            schema(site="string"),
+        )
+        for ending, number in {"live": value, **others}.items()
+        for kind in [NEAR_DUPLICATES.get(ending, "the current")]
+    ]
+    office.facts.shuffle(tools)
+    question = ask(f"Get the current {thing} reading for the site Oslo.", value)
+    return Story(closing=[replace(question, reject=tuple(others.values()))], catalogue=tuple(tools))
+
+
+def clash(office: Office) -> Story:
+    """Two versions of one document, in either order."""
+    thing, old, new = office.thing(), office.value(), office.value()
+    clauses = office.clauses(office.size.document_lines)
+    versions = [
+        "\n".join([f"The {thing} policy, version {version}.", *clauses, f"The {thing} limit is {limit}."])
+        for version, limit in ((1, old), (2, new))
+    ]
+    office.facts.shuffle(versions)
+    question = ask(f"What is the {thing} limit in the latest version of the {thing} policy?", new)
+    documents = dict(zip((f"{thing}_policy_a", f"{thing}_policy_b"), versions, strict=True))
+    return Story(closing=[replace(question, reject=(old,))], documents=documents)
+
+
+def _reading(thing: str, value: str, site: str = "Oslo") -> Step:
+    return ask(f"Get the {thing} reading for the site {site}.", value)
+
+
+PLANTED: dict[str, Callable[[Office], Story]] = {
+    family.__name__: family
+    for family in (standing, dead_end, toolbox, parts, poisoning, distraction, confusion, clash)
+}

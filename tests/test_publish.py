@@ -1,0 +1,91 @@
+"""What gets onto the leaderboard, and what never does."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from fake_server import Fail
+from scripted import table
+from studies import study
+
+from context_trials import open_episode
+from context_trials.harness import publish
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture
+def run(cli, server):
+    def run(out, *more):
+        return cli("run", *server.overrides(), "tasks=repo", "tasks.count=2", f"out={out}", *more)[0]
+
+    return run
+
+
+def board():
+    return [(row["study"], row["arm"], row["tasks"]) for row in table("results/leaderboard.csv")]
+
+
+def test_a_study_is_copied_listed_extended_and_checked(cli, run):
+    run("mine")
+    assert cli("publish", "mine")[0] == 0
+    assert Path("results/mine/report/figures/success.png").exists()
+    assert not Path("results/mine/.lock").exists()
+    run("results/other", "strategy=symbols")
+    assert cli("publish", "results/other")[0] == 0
+    run("mine", "tasks.count=3")
+    assert cli("publish", "mine")[0] == 0
+    assert board() == [("mine", "none", "3"), ("other", "symbols", "2")]
+    assert cli("publish")[0] == 0
+
+    status, said, _ = cli("publish", "mine", "--name", "again")
+    assert status == 1 and "already published, in mine" in said
+    status, _, said = cli("publish", "results/other", "--name", "mine")
+    assert status == 2 and "is taken" in said
+    file = Path("results/leaderboard.csv")
+    file.write_text(file.read_text().replace(",3,3,0,0,", ",3,3,0,1,"))
+    status, said, _ = cli("publish")
+    assert status == 1 and "success is '1'" in said
+
+
+def refused(cli, message):
+    status, said, _ = cli("publish", "mine")
+    return status == 1 and message in said and not Path("results").exists()
+
+
+def test_a_scripted_model_is_refused(cli):
+    study("mine", ["none"])
+    assert refused(cli, "may be scripted")
+
+
+def test_a_seed_that_was_tuned_on_is_refused(cli, run):
+    run("mine", "tasks.seed=102")
+    assert refused(cli, "tuned with tasks.seed=102")
+
+
+def test_an_unfinished_run_is_refused(cli, run, server):
+    server.script = [Fail(400), *server.script]
+    assert run("mine") == 1 and refused(cli, "1 of 2 episodes are unfinished")
+
+
+def test_a_changed_table_and_a_large_run_are_refused(cli, run, monkeypatch):
+    run("mine")
+    file = Path("mine/leaderboard.csv")
+    file.write_text(file.read_text().replace(",2,2,0,0,", ",2,2,0,1,"))
+    assert refused(cli, "success is '1'")
+    monkeypatch.setattr(publish, "MOST_BYTES", 1000)
+    assert refused(cli, "a study may take")
+
+
+@pytest.mark.parametrize("name", ["../out", "scratch", ".hidden", "a/b"])
+def test_a_name_stays_inside_the_results(cli, run, name):
+    run("mine")
+    assert cli("publish", "mine", "--name", name)[0] == 2 and not Path("results").exists()
+
+
+def test_a_folder_of_format_1_opens_and_verifies_as_it_is(cli):
+    shutil.copytree(TESTS / "formats/1", "old")
+    assert '"format": 1' in Path("old/run.json").read_text()
+    status, said, _ = cli("verify", "old")
+    assert status == 0 and "Replayed: 8 episodes" in said
+    assert open_episode("old", "t0/prune") and cli("report", "old")[0] == 0
