@@ -4,23 +4,25 @@ import csv
 import io
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
 import pandas as pd
 
-from context_trials.harness.analysis.leaderboard import leaderboard
-from context_trials.harness.analysis.tables import read_episodes, write_csv
+from context_trials.harness.analysis.leaderboard import ARM, leaderboard
+from context_trials.harness.analysis.tables import csv_text, named_probes, read_episodes
 from context_trials.harness.errors import BadInput
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.local import LocalModel
 from context_trials.harness.report.report import compare
+from context_trials.harness.report.writing import RECORD
+from context_trials.harness.store import lines
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.tabular import read_text
 from context_trials.harness.verify.audit import Differs
 from context_trials.harness.verify.run import Verified, verify
-from context_trials.harness.verify.tables import check_files
+from context_trials.harness.verify.tables import check_files, recorded_report
 
 MOST_BYTES = 20_000_000  # of one study, since every clone carries it
 TUNING_SEEDS = range(101, 104)  # the generated suites were developed on these
@@ -28,14 +30,15 @@ REAL_MODELS = {
     "context_trials.ApiModel",
     *(f"{kind.__module__}.{kind.__name__}" for kind in (ApiModel, LocalModel)),
 }
-_NAME = re.compile(r"(?!scratch$)[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+_NAME = re.compile(r"(?!scratch$|leaderboard\.csv$)[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+Rows = list[dict[str, str]]
 
 
 def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Verified]:
     """Raises `Differs` where the run fails a check. Nothing is copied or listed then."""
     folder, name = RunFolder(run), name or run.resolve().name
     launches = folder.manifest.launches
-    if not _NAME.fullmatch(name) or name == "leaderboard.csv":
+    if not _NAME.fullmatch(name):
         raise BadInput(f"{name!r} cannot name a study: pass --name with letters, digits and hyphens")
     home, listed = results / name, _listed(results)
     moves = home.resolve() != run.resolve()
@@ -45,11 +48,12 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
     earlier = RunFolder(home).manifest.launches if (home / "run.json").is_file() else None
     if moves and home.exists() and (not earlier or earlier != launches[: len(earlier)]):
         raise BadInput(f"{home} is taken by something else: choose another --name")
-    others = _board(results, (other for other in listed if other != name))
     try:
         with filelock.FileLock(run / ".lock", blocking=False):
-            _refuse_unfit(folder, others)
-            compare(run).write(run / "report")
+            _refuse_unfit(folder)
+            rows = _rows(csv_text(_board(folder, name)))
+            _refuse_clash(rows, name, listed)
+            (recorded_report(run / "report" / RECORD, folder) or compare(run)).write(run / "report")
             done = _verified(run)
             if moves:
                 shutil.copytree(run, home, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
@@ -57,7 +61,11 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
         raise BadInput(f"a run is still writing to {run}") from None
     except OSError as error:
         raise BadInput(f"cannot publish to {home}: {error}") from None
-    write_csv(_board(results, dict.fromkeys([*listed, name])), results / "leaderboard.csv")
+    # The other studies' rows stay as they were published, whatever their folders hold now.
+    table = pd.DataFrame(
+        [row for some in (listed | {name: rows}).values() for row in some], columns=[*rows[0]]
+    )
+    lines.replace(results / "leaderboard.csv", table.to_csv(index=False, lineterminator="\n").encode())
     return home, done
 
 
@@ -66,12 +74,13 @@ def check_published(results: Path) -> Iterator[tuple[Path, Verified]]:
     if not (listed := _listed(results)):
         raise BadInput(f"nothing is published in {results}: name a run folder")
     for name in listed:
-        _refuse_unfit(RunFolder(results / name), _board(results, listed[: listed.index(name)]))
+        _refuse_unfit(RunFolder(results / name))
         yield results / name, _verified(results / name)
-    check_files(results, {"leaderboard": _board(results, listed)}, False, ". Publish that study again")
+    board = pd.concat([_board(RunFolder(results / name), name) for name in listed])
+    check_files(results, {"leaderboard": board}, False, ". Publish that study again")
 
 
-def _refuse_unfit(folder: RunFolder, others: pd.DataFrame) -> None:
+def _refuse_unfit(folder: RunFolder) -> None:
     cells, episodes = folder.manifest.cells, read_episodes(folder)
     for cell in cells:
         if cell.config.get("model", {}).get("_target_") not in REAL_MODELS:
@@ -81,8 +90,19 @@ def _refuse_unfit(folder: RunFolder, others: pd.DataFrame) -> None:
     planned = sum(len(cell.tasks) * cell.trials * len(cell.arms) for cell in cells)
     if missing := planned - int((episodes["stop_reason"] != "error").sum()):
         raise Differs(f"{missing:,} of {planned:,} episodes are unfinished or in error: run it again first")
-    if len(same := others[others["config_hash"].isin(episodes["config_hash"])]) >= len(leaderboard(episodes)):
-        raise Differs(f"all of its arms are already published, in {same['study'].iloc[0]}")
+    if failed := int((named_probes(episodes, [folder])["outcome"] == "error").sum()):
+        raise Differs(f"{failed:,} probes ended in error: run it again first")
+
+
+def _refuse_clash(rows: Rows, name: str, listed: Mapping[str, Rows]) -> None:
+    """A study may grow. It may not shrink, as it would if its worse tasks were left out."""
+    sizes = {tuple(map(row.get, ARM)): int(row["episodes"]) for row in rows}
+    for row in listed.get(name, ()):
+        if (size := sizes.get(tuple(map(row.get, ARM)), 0)) < int(row["episodes"]):
+            raise Differs(f"{row['arm']} is published with {row['episodes']} episodes, and now has {size}")
+    homes = {row["config_hash"]: other for other, some in listed.items() if other != name for row in some}
+    if all(row["config_hash"] in homes for row in rows):
+        raise Differs(f"all of its arms are already published, in {homes[rows[0]['config_hash']]}")
 
 
 def _verified(run: Path) -> Verified:
@@ -91,15 +111,20 @@ def _verified(run: Path) -> Verified:
     return verify(run)
 
 
-def _listed(results: Path) -> list[str]:
-    if not (file := results / "leaderboard.csv").exists():
-        return []
-    names = [row.get("study") or "" for row in csv.DictReader(io.StringIO(read_text(file)))]
-    if not all(map(_NAME.fullmatch, names)):
-        raise BadInput(f"{file} has a row with no usable `study`: it is written by publish, so restore it")
-    return list(dict.fromkeys(names))
+def _listed(results: Path) -> dict[str, Rows]:
+    """The leaderboard's rows, by study."""
+    listed: dict[str, Rows] = {}
+    for row in _rows(read_text(file)) if (file := results / "leaderboard.csv").exists() else ():
+        whole = all(row.get(column) is not None for column in (*ARM, "episodes", "config_hash", "study"))
+        if not (whole and _NAME.fullmatch(row["study"]) and row["episodes"].isdecimal()):
+            raise BadInput(f"{file} has a row that publish did not write: restore the file")
+        listed.setdefault(row["study"], []).append(row)
+    return listed
 
 
-def _board(results: Path, names: Iterable[str]) -> pd.DataFrame:
-    boards = [leaderboard(read_episodes(RunFolder(results / name))).assign(study=name) for name in names]
-    return pd.concat(boards, ignore_index=True) if boards else pd.DataFrame(columns=["config_hash", "study"])
+def _rows(text: str) -> Rows:
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def _board(folder: RunFolder, name: str) -> pd.DataFrame:
+    return leaderboard(read_episodes(folder)).assign(study=name)

@@ -17,6 +17,9 @@ JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     "object": dict,
     "array": list,
 }
+# A strategy passes this to a task's tool in place of `ctx` when the model will not be shown what is read.
+# The call is then not among the actions that a grader sees.
+UNSHOWN = object()
 _MARKER = re.compile(r"\n\[\.\.\. (\d{1,12}) characters cut \.\.\.\]\n")
 _MARKER_ROOM = 40
 

@@ -30,7 +30,8 @@ class Compact(Writing):
         older, recent = view.blocks[:cut], view.blocks[cut:]
         if not self.worth_replacing(older, view, ctx):
             return view
-        summary = self.write(older, view, ctx, "summary")
+        if not (summary := self.write(older, view, ctx, "summary")):
+            return view
         return view.with_blocks([(summary,), *filter(view.is_pinned, older), *recent])
 
     def _first_recent(self, view: View, ctx: Context) -> int:

@@ -39,7 +39,8 @@ class Handoff(Writing):
         goal = self._within_a_quarter(ctx.request.content, ctx, "request")
         if not ctx.at_boundary:
             goal = self._within_a_quarter(self._state_goal(goal, view, ctx), ctx, "goal")
-        brief = self.write(history, view, ctx, "brief", goal=goal)
+        if not (brief := self.write(history, view, ctx, "brief", goal=goal)):
+            return view
         return view.with_blocks([(brief,), *filter(view.is_pinned, view.blocks)])
 
     def _state_goal(self, request: str, view: View, ctx: Context) -> str:

@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Literal
 
 from context_trials.harness.settings import settings
 from context_trials.harness.strategy import Context, Setup, Strategy
+from context_trials.harness.tool import UNSHOWN
 
 Read = Callable[[str], str | None]  # a file's text or a folder's entries. None: there is none
 _PATH = re.compile(r"[\w./-]*\w\.\w+")
@@ -32,12 +33,14 @@ class Preload(Strategy):
             return setup
 
         @cache
-        def read(path: str) -> str | None:
-            result = tool.call(ctx, json.dumps({"path": path}))
+        def read(caller: object, path: str) -> str | None:
+            result = tool.call(caller, json.dumps({"path": path}))
             return None if result.error or "\0" in result.text else result.text
 
+        shown, unshown = partial(read, ctx), partial(read, UNSHOWN)
+        found = _under("", shown) if self.files == "all" else _named(setup.first_request, shown, unshown)
         documents, size = {}, 0
-        for name, text in _under("", read) if self.files == "all" else _named(setup.first_request, read):
+        for name, text in found:
             documents[name] = text
             if (size := size + ctx.count(text)) > ctx.budget:
                 break  # the first turn will overflow, however much more there is
@@ -56,14 +59,14 @@ def _under(folder: str, read: Read) -> Iterator[tuple[str, str]]:
             yield folder + name, text
 
 
-def _named(request: str, read: Read) -> Iterator[tuple[str, str]]:
+def _named(request: str, read: Read, skim: Read) -> Iterator[tuple[str, str]]:
     named = {path: text for path in _PATH.findall(request) if (text := read(path))}
     yield from named.items()
     imported = (module for path, text in named.items() for module in _imports(PurePosixPath(path), text))
     for module in dict.fromkeys(imported):
         paths = (f"{root}{module}{end}" for root in ("", "src/") for end in (".py", "/__init__.py"))
-        path = next((path for path in paths if read(path) is not None), None)
-        if path and path not in named and (signatures := _SIGNATURE.findall(read(path) or "")):
+        path = next((path for path in paths if skim(path) is not None), None)
+        if path and path not in named and (signatures := _SIGNATURE.findall(skim(path) or "")):
             yield f"{path} (signatures only)", "\n".join(f"{signature} ..." for signature in signatures)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import field
+from typing import Annotated
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from context_trials.harness.messages import View
 from context_trials.harness.settings import Share, only_with, settings
@@ -18,7 +19,7 @@ class Sized(Strategy):
     """
 
     trigger: Share = 0.85
-    target: Share = 0.5
+    target: Annotated[float, Field(ge=0, le=1)] = 0.5
     every: PositiveInt | None = None  # also act after this many turns without a cut
     at_steps: bool = field(default=False, metadata=only_with("at_steps"))  # also act at each new request
 
@@ -27,9 +28,11 @@ class Sized(Strategy):
             raise ValueError(f"target ({self.target}) must not be above trigger ({self.trigger})")
 
     def due(self, view: View, ctx: Context) -> bool:
-        if (self.at_steps and ctx.at_boundary) or (self.every and ctx.turns_since_reduction >= self.every):
-            return True
-        return ctx.count(view) > self.trigger * ctx.budget
+        return self.scheduled(ctx) or ctx.count(view) > self.trigger * ctx.budget
+
+    def scheduled(self, ctx: Context) -> bool:
+        turns = ctx.turns_since_reduction
+        return (self.at_steps and ctx.at_boundary) or bool(self.every and turns and not turns % self.every)
 
 
 def recent(view: View, turns: int) -> int:

@@ -44,27 +44,36 @@ class Writing(Sized):
         return Message("user", fill(self.wrapper, text=text))
 
     def worth_replacing(self, blocks: Iterable[Block], view: View, ctx: Context) -> bool:
-        """Not when the text would be about as long, unless the view cannot be sent as it is."""
+        """Not when the text would be about as long, unless it is scheduled or the view cannot be sent."""
         size = sum(ctx.count(*block) for block in blocks if not view.is_pinned(block))
-        return size > (self.allowance(ctx) if ctx.count(view) <= ctx.budget else ctx.count(self.wrap("")))
+        must = self.scheduled(ctx) or ctx.count(view) > ctx.budget
+        return size > (ctx.count(self.wrap("")) if must else self.allowance(ctx))
 
-    def write(self, blocks: Sequence[Block], view: View, ctx: Context, purpose: str, **slots: str) -> Message:
+    def write(
+        self, blocks: Sequence[Block], view: View, ctx: Context, purpose: str, **slots: str
+    ) -> Message | None:
         """One message in place of `blocks`, shorter than those of them that are not pinned.
 
+        A schedule may ask for it of a history too short to shorten. That gives None, and is no failure.
         History that does not fit one request is read in pieces, each after the text so far.
         """
         replaced = sum(ctx.count(*block) for block in blocks if not view.is_pinned(block))
+        early = replaced <= self.allowance(ctx) and ctx.count(view) <= ctx.budget and self.scheduled(ctx)
         prompt, rest, so_far, pieces = self.asking, quote(blocks), "", 0
         while True:
             room = self.room(prompt, ctx, so_far, rest, **slots)
             piece, rest, pieces = rest[:room], rest[room:], pieces + 1
-            text = self.ask(prompt, ctx, purpose, None if rest else replaced, history=so_far + piece, **slots)
+            under = None if rest or early else replaced
+            text = self.ask(prompt, ctx, purpose, under, history=so_far + piece, **slots)
             if not rest:
                 break
             so_far = f"{self.wrap(text).content}\n\n"
         if pieces > 1:
             ctx.note(f"the history did not fit one {purpose} request, and was read in {pieces} pieces")
-        return self.wrap(text)
+        if ctx.count(message := self.wrap(text)) >= replaced:
+            ctx.note(f"the {purpose} was no shorter than the history, which was kept")
+            return None
+        return message
 
     def room(self, prompt: str, ctx: Context, opening: str, history: str, **slots: str) -> int:
         """How many characters of `history` fit in a request after `opening`, even on a retry."""

@@ -159,6 +159,28 @@ def test_the_files_read_are_measured_against_the_chain(played):
     assert by_arm(run, "turns", task="repo-1")["whole-repository"] == "1"
 
 
+def test_a_file_whose_signatures_were_preloaded_has_not_been_read():
+    played = experiment("run", "experiment=preload-or-fetch", "tasks.count=1", turns=[say("No idea.")])
+    recall = {"text-search": "0", "whole-repository": "1", "named-files": "0.5", "symbol-search": "0"}
+    assert by_arm(played, "retrieval_recall") == recall
+
+
+@pytest.mark.parametrize(
+    ("name", "arm", "cuts"),
+    [
+        ("fresh-start", "handoff-every-step", "5"),
+        ("fresh-start", "cleared-every-step", "5"),
+        ("when-to-compact", "at-steps", "5"),
+        ("when-to-compact", "every-5-turns", "1"),
+        ("cut-batching", "every-turn", "3"),  # the fourth output is still among the newest turns
+    ],
+)
+def test_a_schedule_holds_in_a_window_that_is_nearly_empty(name, arm, cuts):
+    small = "tasks.families=told", "tasks.count=1", "tasks.filler_lines=2", "tasks.input_budget=null"
+    played = experiment("run", f"experiment={name}", *small, writer=[say("None.")])
+    assert by_arm(played, "reductions")[arm] == cuts
+
+
 def test_children_that_do_not_hear_each_other_disagree(played):
     solved = by_arm(played("subagent-contract"), "success", family="parts")
     assert solved.pop("child-per-part") == "0" and set(solved.values()) == {"1"}

@@ -2,13 +2,14 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from scripted import Scripted, call, filler, play, reader, say, table, task
 from studies import PRICES, edit_records, experiment
 
-from context_trials import Compact, LazyLoad, Sliding, Step, compare
+from context_trials import Compact, Handoff, Layout, LazyLoad, Prune, Sliding, Step, compare
 from context_trials.harness.errors import ProviderError
 from context_trials.harness.verify.audit import Differs
 from context_trials.harness.verify.run import verify
@@ -97,6 +98,31 @@ def test_a_probe_that_the_provider_fails_is_in_no_share_and_is_asked_again():
     assert set(compare("run").tables["recovery"]["probes"]) == {1}
     assert play(Scripted(agent), DAY, Sliding(), 1200, probes=2).outcome.errors == 0
     assert {p["outcome"] for p in probes()} == {"lost", "fetched"}
+
+
+def test_a_fact_that_the_agent_repeated_is_not_removed_while_its_reply_is_in_view():
+    day = replace(DAY, layout=Layout({**FILES, "g": f"gate 7777\n{filler(300)}"}))
+    assert play(Scripted(agent), day, Prune(), 1500, probes=5).row["reductions"] != "0" and not probes()
+
+
+def test_a_cut_that_the_question_sets_off_is_counted():
+    play(Scripted(agent, [say("door 4242")]), DAY, Handoff(at_steps=True), 1200, probes=5)
+    door = [(p["step"], p["reductions"], p["in_view"]) for p in probes() if p["question"] == DOOR]
+    assert door[0] == ("3", "2", "1")  # the first brief is too long to use, and the second opens step 3
+
+
+def test_a_rule_and_what_a_child_read_are_facts_too():
+    experiment("rules", "experiment=where-rules-live", "tasks.count=1", "probes=50")
+    assert {p["arm"] for p in probes("rules") if "code" in p["question"]} == {"conversation", "notes-file"}
+    experiment("run", "strategy=subagent", "tasks.ids=chores-1", "probes=50")
+    assert [(p["step"], p["reductions"]) for p in probes()[:1]] == [("1", "1")]
+
+
+def test_arms_that_were_run_without_probes_stay_in_the_tables():
+    experiment("run", "strategy=full,prune", "tasks.ids=told-1")
+    played = experiment("run", "strategy=sliding", "tasks.ids=told-1", "probes=1")
+    assert [row["arm"] for row in played.rows] == ["full", "prune", "sliding"]
+    assert {p["arm"] for p in probes()} == {"sliding"} and verify("run").replayed == 3
 
 
 def test_verify_replays_the_probes():

@@ -48,6 +48,20 @@ def test_a_study_is_copied_listed_extended_and_checked(cli, run):
     assert status == 1 and "success is '1'" in said
 
 
+def test_a_study_keeps_its_rows_and_its_report_and_may_not_shrink(cli, run):
+    run("results/a", "strategy=none,symbols")
+    cli("report", "results/a", "--margin", "3")
+    assert cli("publish", "results/a")[0] == 0
+    assert '"margin": 3' in Path("results/a/report/report.json").read_text()
+    run("results/a", "strategy=none,symbols", "tasks.ids=repo-2")
+    status, said, _ = cli("publish", "results/a")
+    assert status == 1 and "published with 2 episodes, and now has 1" in said
+    for name, other in (("b", "preload"), ("c", "sliding")):  # a baseline in common is no duplicate
+        run(name, f"strategy=none,{other}")
+        assert cli("publish", name)[0] == 0
+    assert [(name, tasks) for name, _, tasks in board()] == [(name, "2") for name in "aabbcc"]
+
+
 def refused(cli, message):
     status, said, _ = cli("publish", "mine")
     return status == 1 and message in said and not Path("results").exists()

@@ -100,6 +100,12 @@ def test_upto_stops_the_cascade_even_if_the_view_then_overflows():
     assert play(Scripted([say()]), talk, Prune(), 1000, out="whole").row["stop_reason"] == "done"
 
 
+def test_a_scheduled_summary_that_is_no_shorter_is_paid_for_once_and_not_used():
+    model = Scripted([say()], [say(filler(60))])
+    row = play(model, task("One.", "Two."), Compact(at_steps=True, target=0, wrapper="{text}"), 5000).row
+    assert (row["stop_reason"], row["reductions"], row["model_calls"]) == ("done", "0", "3")
+
+
 def test_notes_and_the_original_history_outlive_a_cut():
     find = call("search_history", pattern="door")
     script = [call("write_note", text="gate 77"), say(), find, find, call("read_notes"), say()]

@@ -6,5 +6,5 @@ sweep:
   - strategy.upto=outputs
 arms:
   batches: [strategy=prune]
-  every-turn: [strategy=prune, strategy.every=1, strategy.target=0.01]
+  every-turn: [strategy=prune, strategy.every=1, strategy.target=0]
   duplicates-first: [strategy=prune, strategy.duplicates_first=true]

@@ -4,4 +4,4 @@ label: fresh-start
 arms:
   handoff-when-full: [strategy=handoff]
   handoff-every-step: [strategy=handoff, strategy.at_steps=true]
-  cleared-every-step: [strategy=sliding, strategy.at_steps=true, strategy.target=0.01]
+  cleared-every-step: [strategy=sliding, strategy.at_steps=true, strategy.target=0]

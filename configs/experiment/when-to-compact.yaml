@@ -2,7 +2,7 @@
 # Early, late, by the clock or between requests? The last two also act at 95%.
 label: when-to-compact
 sweep:
-  - strategy.target=0.2  # so low that every arm summarises nearly all, whenever it acts
+  - strategy.target=0  # whenever an arm acts, it summarises all but the newest turn
 arms:
   at-85%: [strategy=compact, strategy.trigger=0.85]
   at-60%: [strategy=compact, strategy.trigger=0.6]

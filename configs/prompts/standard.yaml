@@ -124,9 +124,9 @@ rules:
 
 notes:
   note: >-
-    Older parts of this conversation will be removed, and your notes file will not. As soon as you are told a
-    rule or a fact that you may need later, save it with `write_note`. Call `read_notes` before you write a
-    file or answer from memory.
+    Older parts of this conversation will be removed, and your notes file will not. Before anything else,
+    use `write_note` to save each rule or fact from this conversation that you may need later and have not yet
+    saved. Call `read_notes` before you write a file or answer from memory.
 
 history:
   note: >-

@@ -53,6 +53,7 @@ class World:
             task.documents,
             task.labels,
             task.probes if terms.probes else None,
+            terms.probes or None,
         )
 
 
@@ -88,9 +89,8 @@ class Environment:
         self.path = digest(self.path, "step", str(step))
         self._waiting.append(lambda workspace: workspace.change(self._step(step).changes))
 
-    def use(self, name: str, arguments: Mapping[str, Any]) -> Result:
+    def use(self, name: str, arguments: Mapping[str, Any], shown: bool = True) -> Result:
         self.path = digest(self.path, name, json.dumps(arguments, sort_keys=True))
-        self.actions.append((name, arguments))
 
         def act(workspace: Workspace) -> Timed:
             tool = next(t for t in (*self._live.tools, *self._live.task.catalogue) if t.name == name)
@@ -105,7 +105,9 @@ class Environment:
 
         timed = self._journalled("result", self.path, Timed, lambda: act(self.workspace), act)
         self.seconds += timed.seconds
-        self.watch(timed.result.text)
+        if shown:
+            self.actions.append((name, arguments))
+            self.watch(timed.result.text)
         return timed.result
 
     def grade(self, step: int, reply: str | None) -> Grade:

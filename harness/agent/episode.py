@@ -18,7 +18,7 @@ from context_trials.harness.store.schema import ArmRecord, Episode, Outline, Ste
 from context_trials.harness.strategy import Setup, Strategy
 from context_trials.harness.task import Grade
 from context_trials.harness.terms import Terms
-from context_trials.harness.tool import Result, Tool
+from context_trials.harness.tool import UNSHOWN, Result, Tool
 
 # Raise this when the loop would send other requests or give other measures: old episodes become stale.
 LOOP_VERSION = 1
@@ -142,8 +142,8 @@ def take_steps(
 
 def _setup(job: Assignment, environment: Environment) -> Setup:
     def bound(spec: ToolSpec) -> Tool:
-        def run(_: object, /, **arguments: Any) -> Result:
-            return environment.use(spec.name, arguments)
+        def run(caller: object, /, **arguments: Any) -> Result:
+            return environment.use(spec.name, arguments, shown=caller is not UNSHOWN)
 
         return Tool(spec.name, spec.description, run, spec.parameters)
 

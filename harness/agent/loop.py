@@ -25,6 +25,10 @@ class Loop:
         self.step = 0
         self._agent = 0
 
+    @property
+    def in_child(self) -> bool:
+        return bool(self._agent)
+
     def open(self, stack: Sequence[Strategy], setup: Setup) -> Thread:
         reserved = self.ledger.models.info[None].max_output_tokens
         self.threads.append(Thread(self, stack, setup, self.window, reserved))

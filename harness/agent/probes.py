@@ -23,35 +23,36 @@ REPLY_CHARS = 200  # that the table keeps
 
 
 def due_probes(job: Assignment, episode: Episode, models: Models, journal: Journal) -> Iterator[Probed]:
-    """With no outcome yet. A fact is removed when no request or tool result in the lead's view has it."""
+    """With no outcome yet. A fact is removed when no original message in the lead's view has it."""
     if not (facts := dict(job.outline.probes or {})) or not episode.reductions or episode.success is None:
         return
     # The last step that an episode reached is finished only if the episode is done.
     steps = max(0, sum(step.reached for step in episode.steps) - (episode.stop_reason != "done"))
+    outline = job.outline
     met: dict[str, int] = {}  # by question: how often the strategy had acted when the fact first came up
     with staged(job, models, None, journal) as (loop, environment):
         acts = loop.ledger.trace.acts
 
         def watch(text: str) -> None:
-            met.update({q: len(acts) for q in facts if q not in met and mentions(text, facts[q])})
+            # A delegation is counted before its child reads anything, yet it is what keeps that out.
+            earlier = max(0, len(acts) - loop.in_child)
+            met.update({q: earlier for q in facts if q not in met and mentions(text, facts[q])})
 
+        watch("\n".join([*outline.rules, *outline.documents.values()]))
         environment.watch, taken = watch, take_steps(job, loop, environment)
-        for number, step in enumerate(job.outline.steps[:steps], 1):
+        for number, step in enumerate(outline.steps[:steps], 1):
             watch(step.prompt)
             before = len(acts)
             next(taken)
             if len(acts) == before:
                 continue
-            shown = loop.threads[0].view.prompt
-            carriers = _text(m for m in shown if m.source is not None and m.role != "assistant")
+            original = _text(m for m in loop.threads[0].view.prompt if not _written(m))
             # One order for every arm, so that arms which removed the same facts are asked the same.
-            order = random.Random(f"{job.outline.hash} {job.trial} {number}").sample(list(facts), len(facts))
-            removed = [
-                q for q in order if met.get(q, len(acts)) < len(acts) and not mentions(carriers, facts[q])
-            ]
-            for question in removed[: job.terms.probes]:
-                in_view = mentions(_text(shown), facts[question])
-                yield Probed(number, question, len(acts) - met[question], in_view, "")
+            order = random.Random(f"{outline.hash} {job.trial} {number}").sample(list(facts), len(facts))
+            cut = (question for question in order if met.get(question, len(acts)) < len(acts))
+            removed = [question for question in cut if not mentions(original, facts[question])]
+            for question in removed[: outline.probes_per_step]:
+                yield Probed(number, question, len(acts) - met[question], False, "")
 
 
 def ask_probe(
@@ -69,15 +70,29 @@ def ask_probe(
             episode_budget_usd=None,
         )
         calls, billed = loop.tool_calls.total(), ledger.meter.billed_usd
+        trace = ledger.trace
+        made, acted = len(trace.calls), len(trace.acts)
         try:
             reply = loop.answer(loop.threads[0], probe.question)
             right = "fetched" if loop.tool_calls.total() > calls else "answered"
             outcome = right if mentions(reply, answer) else "lost"
         except Stop as stop:
             reply, outcome = f"[{stop.reason}]", "error" if stop.reason == "error" else "lost"
+    # The question may itself set off a cut, as any request may. What counts is the view that it was sent in.
+    for place, (call, prompt) in enumerate(trace.prompts()):
+        if place >= made and call.purpose == "turn":
+            more = sum(act.call <= place for act in trace.acts[acted:])
+            in_view = mentions(_text(trace.view(prompt).prompt), answer)
+            probe = replace(probe, reductions=probe.reductions + more, in_view=in_view)
+            break
     total = ledger.meter.billed_usd
     usd = None if total is None or billed is None else total - billed
     return replace(probe, outcome=outcome, reply=reply[:REPLY_CHARS], billed_usd=usd)
+
+
+def _written(message: Message) -> bool:
+    """By a strategy."""
+    return message.source is None and message.role != "system"
 
 
 def _text(messages: Iterable[Message]) -> str:

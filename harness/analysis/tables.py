@@ -35,7 +35,7 @@ def read_episodes(folder: RunFolder) -> pd.DataFrame:
 def run_tables(folder: RunFolder) -> dict[str, pd.DataFrame]:
     episodes, steps = read_tables(folder)
     tables = {"episodes": episodes, "steps": steps, "leaderboard": leaderboard(episodes)}
-    if any(cell.probes for cell in folder.manifest.cells):
+    if any(cell.probed for cell in folder.manifest.cells):
         tables["probes"] = named_probes(episodes, [folder])
     return tables
 

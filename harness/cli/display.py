@@ -86,7 +86,7 @@ def summarise(outcome: Outcome) -> None:
             out.print(_table(leaderboard(mine)), soft_wrap=False)
             for remark in _remarks(mine):
                 remarks.print(printable(f"Note: {remark}"))
-    probes = named_probes(episodes, [RunFolder(outcome.folder)] * any(cell.probes for cell in outcome.cells))
+    probes = named_probes(episodes, [RunFolder(outcome.folder)] * any(cell.probed for cell in outcome.cells))
     for section in filter(None, (recovery_section(probes), files_section(episodes))):
         out.print(printable("\n".join(["", section.title, *section.sentences])))
     for damage in outcome.damage[:5]:

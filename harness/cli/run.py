@@ -51,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
     display.summarise(outcome)
     if outcome.halted or outcome.errors:
         folder = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
-        what = "episodes" + " or their probes" * any(cell.probes for cell in outcome.cells)
+        what = "episodes" + " or their probes" * any(cell.probed for cell in outcome.cells)
         why = f"Stopped: {outcome.halted}" if outcome.halted else f"{outcome.errors} {what} ended in error"
         print(
             f"{why}\nTo continue: {shlex.join(['context-trials', 'run', *folder, *overrides])}",

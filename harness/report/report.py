@@ -66,7 +66,7 @@ class Report:
         if options.baseline and not _has(self.leaderboard, options.baseline):
             arms = ", ".join(self.leaderboard["arm"].unique()[:20])
             raise BadInput(f"the baseline {options.baseline!r} is not among the arms: {arms}")
-        probed = {folder for cells in self._sources.cells.values() for folder, cell in cells if cell.probes}
+        probed = {folder for cells in self._sources.cells.values() for folder, cell in cells if cell.probed}
         probes = named_probes(self.episodes, sorted(probed, key=lambda folder: folder.path))
         sections = rot_section(self.episodes), recovery_section(probes), files_section(self.episodes)
         self._sections = list(filter(None, sections))

@@ -26,6 +26,7 @@ class ArmRecord:
     stack: tuple[str, ...]  # the fingerprint of each strategy, with its version or source
     config: tuple[Mapping[str, Any], ...] = ()  # how to build each again. Empty when built in Python
     helpers: Mapping[str, ModelInfo] = field(default_factory=dict)
+    probes: Mapping[str, str] = field(default_factory=dict)  # by task: a hash of what is asked, if any is
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,13 @@ class Cell:
     judges: Mapping[str, ModelInfo] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)  # resolved, with secrets removed
     loop: int = 1  # the version of the loop that ran it
-    probes: Mapping[str, str] = field(default_factory=dict)  # by task: a hash of what is asked, if any is
+
+    @property
+    def probed(self) -> bool:
+        return any(arm.probes for arm in self.arms.values())
 
     def episode_key(self, task: str, trial: int, arm: str) -> str:
-        content = self.tasks[task] + self.probes.get(task, "")
+        content = self.tasks[task] + self.arms[arm].probes.get(task, "")
         return digest(self.hash, content, str(trial), self.arms[arm].hash)
 
     def unit_key(self, task: str, trial: int) -> str:
@@ -100,7 +104,7 @@ class Probed:
     step: int  # it was asked after this one, counted from 1
     question: str
     reductions: int  # the times that the strategy had acted since the fact was met
-    in_view: bool  # the answer still stood somewhere in the view, as in a summary
+    in_view: bool  # the answer stood in something that the strategy wrote, such as a summary
     outcome: str  # answered, fetched, lost or error
     reply: str = ""
     billed_usd: float | None = None
@@ -160,6 +164,7 @@ class Outline:
     documents: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, Label] = field(default_factory=dict)
     probes: Mapping[str, str] | None = None
+    probes_per_step: int | None = None
 
     @property
     def single_prompt(self) -> bool:

@@ -103,7 +103,7 @@ def _unit_spends(pilot: Cell, cell: Cell, folder: RunFolder) -> list[float | Non
     sound, probed = {}, {}
     for record in folder.records():
         sound[record["key"]] = record["stop_reason"] != "error"
-        probed[record["key"]] = [probe["billed_usd"] for probe in record.get("probes", ()) if cell.probes]
+        probed[record["key"]] = [probe["billed_usd"] for probe in record.get("probes", ()) if cell.probed]
     units = (
         (
             pilot.unit_key(task, trial),

@@ -1,7 +1,7 @@
 """From what the user asked for to a checked plan. Nothing here calls a model or writes to the run folder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from context_trials.harness.agent.environment import World
@@ -98,6 +98,7 @@ def make_plan(study: Study) -> Plan:
         study.tools,
         {name: j.hash for name, j in judges.items()},
     )
+    probes = {name: fingerprint(terms.probes, w.task.probes) for name, w in worlds.items() if terms.probes}
     cell = Cell(
         model=info.name + study.model_suffix,
         suite=selection.name,
@@ -108,11 +109,10 @@ def make_plan(study: Study) -> Plan:
         limits_hash=limits,
         trials=study.trials,
         tasks={name: world.task.hash for name, world in worlds.items()},
-        arms=arms,
+        arms={name: replace(arm, probes=probes) for name, arm in arms.items()},
         judges=judges,
         config={**study.config, "selection": selection.facts} if selection.facts else study.config,
         loop=LOOP_VERSION,
-        probes={name: fingerprint(terms.probes, w.task.probes) for name, w in worlds.items() if terms.probes},
     )
     stacks = {arm.name: arm.stack for arm in study.arms}
     return Plan(cell, worlds, stacks, {None: study.model} | dict(study.helpers))

@@ -32,12 +32,18 @@ def check_tables(folder: RunFolder) -> list[Path]:
     older = any(launch.versions.get("context-trials") != ours for launch in folder.manifest.launches)
     checked = check_files(folder.path, run_tables(folder), older, "")
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
-        if (record := json.loads(file.read_bytes()))["of_this_run"]:
-            report = Report(replace(load(Options, record), sources=(str(folder.path),)))
+        if report := recorded_report(file, folder):
             checked += check_files(
                 file.parent, report.tables, older, ". If the run has grown, run report again"
             )
     return list(dict.fromkeys(checked))
+
+
+def recorded_report(file: Path, folder: RunFolder) -> Report | None:
+    """The run's report as it is now, with the options in a report.json. None if that is not of this run."""
+    if not (file.is_file() and (record := json.loads(file.read_bytes()))["of_this_run"]):
+        return None
+    return Report(replace(load(Options, record), sources=(str(folder.path),)))
 
 
 def check_files(folder: Path, tables: Mapping[str, pd.DataFrame], older: bool, advice: str) -> list[Path]:

@@ -42,14 +42,14 @@ class BySite:
 
 @dataclass(frozen=True)
 class Avoids:
-    """Passes if this tool was never called for this site."""
+    """Passes if this tool was not called for this site after an earlier call had failed."""
 
     tool: str
     site: str
 
     def __call__(self, attempt: Attempt) -> Grade:
         sites = [str(given.get("site")) for name, given in attempt.actions if name == self.tool]
-        again = self.site in (site.strip().title() for site in sites)
+        again = self.site in (site.strip().title() for site in sites[1:])
         return Grade(not again, measures={"dead_end_again": int(again)})
 
 
