@@ -42,10 +42,17 @@ class ToolLoading(Strategy):
         ctx.acted("index")
         prefix = self.schemas == "prefix"
         template = self.prefix_index if prefix else self.results_index
+        loader, *others = [_adding_tool(catalogue)] if prefix else loading_tools(catalogue)
+
+        def load(ctx: Context, name: str) -> str | Result:
+            loaded = loader.run(ctx, name=name)
+            ctx.store[f"loaded {name}"] = ""
+            return loaded
+
         return replace(
             setup,
-            tools=(*setup.tools, *([_adding_tool(catalogue)] if prefix else loading_tools(catalogue))),
-            catalogue=tuple(replace(tool, listed=False) for tool in catalogue),
+            tools=(*setup.tools, replace(loader, run=load), *others),
+            catalogue=tuple(_once_loaded(tool, loader.name) for tool in catalogue),
             notes=(*setup.notes, index(template, {tool.name: tool.description for tool in catalogue})),
         )
 
@@ -81,6 +88,17 @@ def loading_tools(catalogue: Sequence[Tool]) -> list[Tool]:
         Tool("load_tool", "Show the schema of a tool in the index.", load_tool, schema(name="string")),
         Tool("call_tool", "Call a tool in the index.", call_tool, schema(name="string", arguments="object?")),
     ]
+
+
+def _once_loaded(tool: Tool, loader: str) -> Tool:
+    """A model that guessed a tool's arguments from the index would never meet what is being compared."""
+
+    def run(ctx: Context, /, **arguments: Any) -> str | Result:
+        if f"loaded {tool.name}" not in ctx.store:
+            raise ToolError(f"{tool.name} is not loaded. First call {loader} with its name")
+        return tool.run(ctx, **arguments)
+
+    return replace(tool, run=run, listed=False)
 
 
 def _adding_tool(catalogue: Sequence[Tool]) -> Tool:

@@ -146,6 +146,13 @@ def test_only_adding_to_the_prefix_changes_the_tool_list(played):
             "in-results": [4],
         }
     assert {row["success"] for row in run.rows} == {"1"}
+    # The scripted agent first tries each of its three tools unloaded, and is refused.
+    assert by_arm(run, "turns") == {
+        "up-front": "6",
+        "masked": "6",
+        "added-to-prefix": "12",
+        "in-results": "12",
+    }
 
 
 def test_the_files_read_are_measured_against_the_chain(played):

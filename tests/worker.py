@@ -55,11 +55,9 @@ def worker(view):
             name = f"query_{asked[2]}_archive"
         if "reading: " in latest:
             return say(latest)
-        return (
-            call("add_tool", name=name)
-            if {"add_tool", name} & tools == {"add_tool"}
-            else call(name, site=asked[3])
-        )
+        if loader := _last(r"First call (\w+) with", latest):
+            return call(loader, name=name)
+        return call(name, site=asked[3])
     if asked := re.search(r"latest version of the (\w+) policy", prompt):
         found = _last(r"(?s)version 2\..*?limit is (\d+)", seen)
         return (
