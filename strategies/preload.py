@@ -32,12 +32,11 @@ class Preload(Strategy):
         if (tool := setup.callable.get("read_file")) is None:
             return setup
 
-        @cache
         def read(caller: object, path: str) -> str | None:
             result = tool.call(caller, json.dumps({"path": path}))
             return None if result.error or "\0" in result.text else result.text
 
-        shown, unshown = partial(read, ctx), partial(read, UNSHOWN)
+        shown, unshown = cache(partial(read, ctx)), cache(partial(read, UNSHOWN))
         found = _under("", shown) if self.files == "all" else _named(setup.first_request, shown, unshown)
         documents, size = {}, 0
         for name, text in found:

@@ -76,6 +76,16 @@ def test_its_arms_send_different_requests_and_the_run_verifies(played, name):
     assert verify(run.folder.path).replayed == len(run.rows)
 
 
+@pytest.mark.parametrize("name", ["where-rules-live", "keep-errors", "preload-or-fetch", "subagent-contract"])
+def test_show_tells_every_arm(played, cli, name):
+    run = played(name)
+    first, *others = run.rows
+    for row in (first, *(row for row in others if row["task"] == first["task"])):
+        episode = run.folder.path, f"{row['task']}/{row['arm']}"
+        assert cli("show", *episode)[0] == cli("show", *episode, "--html", "page.html")[0] == 0
+        assert row is first or cli("show", *episode, "--against", first["arm"])[0] == 0
+
+
 def _must_differ(one, other):
     """Strategies at one window, and one strategy at the two ends. A lead that delegates fits them all."""
     ends = {one.window, other.window} == {1250, 3320}
