@@ -10,7 +10,7 @@ from scripted import call, say
 from studies import experiment
 from worker import worker
 
-from context_trials import compare
+from context_trials import compare, open_episode
 from context_trials.harness.store.schema import Trace
 from context_trials.harness.verify.run import verify
 
@@ -84,6 +84,14 @@ def test_show_tells_every_arm(played, cli, name):
         episode = run.folder.path, f"{row['task']}/{row['arm']}"
         assert cli("show", *episode)[0] == cli("show", *episode, "--html", "page.html")[0] == 0
         assert row is first or cli("show", *episode, "--against", first["arm"])[0] == 0
+
+
+def test_show_places_the_cuts_of_an_episode_that_opens_with_a_rule(played, cli):
+    episode = played("where-rules-live").folder.path, "standing-1/conversation"
+    first = open_episode(*episode).reductions[0]
+    assert [message.source for message in first.removed] == list(range(len(first.removed)))
+    assert "must contain it" in first.removed[0].content and len(first.written) == 1
+    assert re.search(r"must contain it\.\s+\[#2 assistant\]\s+OK\.", cli("show", *episode)[1])
 
 
 def _must_differ(one, other):

@@ -50,6 +50,8 @@ def reductions(trace: Trace) -> Iterator[Reduction]:
     replies = [
         place for place, part in enumerate(transcript) if _messages(trace, [part])[0].role == "assistant"
     ]
+    # Any others are a strategy's, from before the first request.
+    replies = replies[len(replies) - sum(turn.reply is not None for turn in turns(trace)) :]
     cuts = [act for act in trace.acts if act.kind == "reduce"]
     earlier: list[int] = []
     seen = count = 0

@@ -101,7 +101,7 @@ def parting(recording: Recording, other: Recording) -> Event:
 
 def timeline(recording: Recording) -> Iterator[str | Event | Piece]:
     """The episode in order: each call's title, what is new in its view, and its reply."""
-    trace, shown = recording._trace, set[int]()
+    trace, shown, replied = recording._trace, set[int](), False
     before, titles = events(recording), call_titles(recording)
     written = {message.digest for cut in recording.reductions for message in cut.written}
     for number, (call, prompt) in enumerate(trace.prompts()):
@@ -110,10 +110,11 @@ def timeline(recording: Recording) -> Iterator[str | Event | Piece]:
         for place in prompt:
             part = trace.parts[place]
             # A reply comes back in the next view as another part, with the same text.
-            again = getattr(part, "role", "") == "assistant" or part.digest in written
+            again = (replied and getattr(part, "role", "") == "assistant") or part.digest in written
             if place not in shown and not again:
                 yield piece(part)
             shown.add(place)
+        replied |= call.purpose == "turn"
         yield REFUSED if call.reply is None else piece(trace.parts[call.reply])
     yield from before[-1]
     if unsent := unsent_pieces(recording):
