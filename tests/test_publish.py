@@ -1,6 +1,8 @@
 """What gets onto the leaderboard, and what never does."""
 
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,18 @@ def test_a_study_is_copied_listed_extended_and_checked(cli, run):
     file.write_text(file.read_text().replace(",3,3,0,0,", ",3,3,0,1,"))
     status, said, _ = cli("publish")
     assert status == 1 and "success is '1'" in said
+
+
+def test_the_git_command_that_it_prints_adds_the_whole_study_but_its_lock(cli, run):
+    def git(*words):
+        return subprocess.check_output(["git", *words], text=True).splitlines()
+
+    git("init", "--quiet")
+    shutil.copy(TESTS.parent / ".gitignore", ".")
+    run("results/mine")
+    git(*shlex.split(cli("publish", "results/mine")[1].partition("Then: git ")[2]))
+    files = {str(file) for file in Path("results").rglob("*") if file.is_file() and file.name != ".lock"}
+    assert set(git("ls-files")) == files and "results/leaderboard.csv" in files
 
 
 def test_a_study_keeps_its_rows_and_its_report_and_may_not_shrink(cli, run):

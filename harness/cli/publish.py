@@ -20,7 +20,9 @@ def main(arguments: argparse.Namespace) -> int:
             print(printable(f"{board} agrees with its studies."))
         else:
             _say(*(published := publish(Path(arguments.run), results, arguments.name)))
-            add = shlex.join(["git", "add", "-f", str(published[0]), str(board), ":!*.lock"])
+            add = shlex.join(
+                ["git", "add", "-f", str(published[0]), str(board), f":!{published[0] / '.lock'}"]
+            )
             print(
                 printable(f"Added to {board}. It holds every prompt and reply, so read it first. Then: {add}")
             )
