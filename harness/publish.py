@@ -16,7 +16,7 @@ from context_trials.harness.errors import BadInput
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.local import LocalModel
 from context_trials.harness.report.report import compare
-from context_trials.harness.report.writing import RECORD
+from context_trials.harness.report.writing import RECORD, tables_and_figures
 from context_trials.harness.store import lines
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.tabular import read_text
@@ -56,7 +56,7 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
             (recorded_report(run / "report" / RECORD, folder) or compare(run)).write(run / "report")
             done = _verified(run)
             if moves:
-                shutil.copytree(run, home, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+                _copy(run, home)
     except filelock.Timeout:
         raise BadInput(f"a run is still writing to {run}") from None
     except OSError as error:
@@ -78,6 +78,15 @@ def check_published(results: Path) -> Iterator[tuple[Path, Verified]]:
         yield results / name, _verified(results / name)
     board = pd.concat([_board(RunFolder(results / name), name) for name in listed])
     check_files(results, {"leaderboard": board}, False, ". Publish that study again")
+
+
+def _copy(run: Path, home: Path) -> None:
+    """What the run has since dropped goes from its copy too. Files that the author added there stay."""
+    dropped = [home / "probes.csv", *home.glob("journals/*.jsonl"), *tables_and_figures(home / "report")]
+    shutil.copytree(run, home, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    for file in dropped:
+        if not (run / file.relative_to(home)).exists():
+            file.unlink(missing_ok=True)
 
 
 def _refuse_unfit(folder: RunFolder) -> None:

@@ -50,6 +50,20 @@ def test_a_study_is_copied_listed_extended_and_checked(cli, run):
     assert status == 1 and "success is '1'" in said
 
 
+def test_a_later_state_leaves_nothing_stale_and_keeps_the_authors_files(cli, run):
+    def files(folder):
+        return {str(file.relative_to(folder)) for file in Path(folder).rglob("*") if file.name != ".lock"}
+
+    run("mine", "strategy=none,symbols")
+    unsealed = Path("mine/journals", "0" * 20 + ".jsonl")  # as when a launch is stopped inside a task
+    unsealed.touch()
+    assert cli("publish", "mine")[0] == 0
+    Path("results/mine/report/notes.csv").write_text("mine")
+    unsealed.unlink()
+    assert cli("publish", "mine")[0] == 0
+    assert files("results/mine") == files("mine") | {"report/notes.csv"}
+
+
 def test_the_git_command_that_it_prints_adds_the_whole_study_but_its_lock(cli, run):
     def git(*words):
         return subprocess.check_output(["git", *words], text=True).splitlines()

@@ -106,6 +106,11 @@ def _text(text: str) -> str:
     return re.sub(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]|^[#>]", r"\\\g<0>", text)
 
 
+def tables_and_figures(out: Path) -> list[Path]:
+    """Those that the last report in this folder wrote."""
+    return [out / name for name in filter(_OURS.fullmatch, _earlier_files(out))]
+
+
 def _earlier_files(out: Path) -> set[str]:
     try:
         return set(map(str, json.loads((out / RECORD).read_bytes())["files"]))
