@@ -8,6 +8,7 @@ from context_trials.harness.models import text_calls
 from context_trials.harness.models.engine import Generation
 from context_trials.harness.models.local import LocalModel
 from context_trials.harness.models.model import Counter
+from context_trials.harness.settings import fingerprint
 from context_trials.harness.workspace_tools import TOOLS
 
 READ = TOOLS["read_file"].spec
@@ -53,6 +54,12 @@ def test_a_result_that_the_model_invents_is_made_again_as_a_call():
     reply = model.complete(View("", request, (READ,)), 0)
     assert (reply.message, reply.cut_off) == (text_calls.parse(CALL), False)
     assert model.complete(View("", request), 0).message.content.endswith("port: 1")
+
+
+def test_flash_attention_changes_the_models_hash_only_when_it_is_on():
+    assert (
+        fingerprint(LocalModel()) == "13770fe2013b541dad65" != fingerprint(LocalModel(flash_attention=True))
+    )
 
 
 def test_a_missing_gguf_file_is_bad_input(cli):

@@ -11,6 +11,7 @@ quantization: Q4_0
 context_limit: 8192
 max_output_tokens: 160
 temperature: 0.0
+flash_attention: false  # faster on long prompts
 threads: null
 gpu_layers: 0
 

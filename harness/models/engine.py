@@ -25,7 +25,7 @@ class Generation:
 
 
 class Engine:
-    def __init__(self, path: Path, context: int, threads: int | None, gpu_layers: int) -> None:
+    def __init__(self, path: Path, context: int, threads: int | None, gpu_layers: int, flash: bool) -> None:
         import llama_cpp
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -39,6 +39,7 @@ class Engine:
                 n_threads=threads,
                 n_threads_batch=threads,
                 n_gpu_layers=gpu_layers,
+                flash_attn=flash,
                 verbose=False,
             )
         except ValueError:

@@ -18,7 +18,7 @@ from context_trials.harness.models.model import ModelInfo, Reply
 from context_trials.harness.models.text_calls import TextCalls
 from context_trials.harness.models.weights import find_weights
 from context_trials.harness.pricing import Usage
-from context_trials.harness.settings import INCIDENTAL, fingerprint, settings
+from context_trials.harness.settings import INCIDENTAL, fingerprint, only_with, settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_REVISION = "31b70e2e869a7173562077fd711b654946d38674"
@@ -37,6 +37,8 @@ class LocalModel:
     context_limit: PositiveInt = 8192
     max_output_tokens: PositiveInt = 160
     temperature: NonNegativeFloat = 0.0
+    # It rounds differently, so it can change a reply.
+    flash_attention: bool = field(default=False, metadata=only_with("flash_attention"))
     calls: TextCalls = field(default_factory=TextCalls)
     threads: PositiveInt | None = field(default=None, metadata=INCIDENTAL)
     gpu_layers: int = field(default=0, metadata=INCIDENTAL)
@@ -88,7 +90,7 @@ class LocalModel:
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine(self._weights, self.context_limit, self.threads, self.gpu_layers)
+        return Engine(self._weights, self.context_limit, self.threads, self.gpu_layers, self.flash_attention)
 
     @cached_property
     def _info(self) -> ModelInfo:
