@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_SWEEPS, MOST_PANELS, MOST_OVERLAID, MOST_DEPTHS = 6, 24, 3, 21
-CONDITIONS = ("#0072b2", "#d55e00", "#009e73")
+CONDITIONS = ("#332288", "#cc3311", "#999933")  # none is a built-in strategy's
 ENDINGS = {
     **{"correct": "#009e73", "wrong": "#d55e00", "abstained": "#56b4e9", "refused": "#cc79a7"},
     **{"empty": "#f0e442", "overflow": "#444444"},
