@@ -56,16 +56,18 @@ class Progress(Observer):
         self.console.print(
             f"{episodes} episodes" + f", of which {recorded} are already recorded" * bool(recorded)
         )
-        self.total, self.recorded, self.start = episodes, recorded, time.monotonic()
+        self.total, self.start = episodes, time.monotonic()
         self.task = self.bar.add_task("", total=episodes, completed=recorded)
         self.bar.start()
 
-    def finished(self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float) -> None:
+    def finished(
+        self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float, share: float
+    ) -> None:
         if episode.stop_reason in ("error", "strategy_error"):
             self.console.print(printable(f"{episode.stop_reason}: {arm} on {task}: {episode.detail}"))
         self.bar.advance(self.task)
         done, now = int(self.bar.tasks[0].completed), time.monotonic()
-        left = round((now - self.start) / (done - self.recorded) * (self.total - done))
+        left = round((now - self.start) * (1 - share) / share)
         spend = f"${spent_usd:.2f} spent" if cell.info.prices else "no price known"
         self.bar.update(
             self.task, description=(status := f"about {left // 60}m {left % 60:02}s left, {spend}")

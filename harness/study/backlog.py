@@ -1,5 +1,6 @@
 """What a run folder still lacks of its plans, in the order in which to do it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,12 @@ class Part:
     trial: int
     arms: tuple[str, ...]
     failed_before: bool
+
+    @property
+    def length(self) -> float:
+        """The task's size in a length sweep, or 0."""
+        length = self.plan.worlds[self.task].task.labels.get("length")
+        return length if isinstance(length, int | float) and 0 < length < math.inf else 0
 
 
 def backlog(folder: RunFolder, plans: Sequence[Plan]) -> dict[str, list[Part]]:

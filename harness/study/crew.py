@@ -23,7 +23,10 @@ class Observer:
 
     def started(self, episodes: int, recorded: int, spent_usd: float) -> None: ...
 
-    def finished(self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float) -> None: ...
+    def finished(
+        self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float, share: float
+    ) -> None:
+        """`share` is how much of this launch's work is now done."""
 
 
 class Crew:
@@ -37,12 +40,15 @@ class Crew:
         self._units: deque[tuple[str, list[Part]]] = deque()
         self._failing: dict[str, int] = {}  # by unit: how many answers the folder had when it failed
         self._lock = threading.Lock()
+        self._by_length, self._work_due, self._work_done = False, 0.0, 0.0
 
     def work(self, plans: Sequence[Plan], threads: int) -> None:
         self._units.extend(backlog(self.folder, plans).items())
         total = sum(len(p.cell.tasks) * p.cell.trials * len(p.cell.arms) for p in plans)
-        due = sum(len(part.arms) for _, parts in self._units for part in parts)
-        self.observer.started(total, total - due, self.folder.spent_usd)
+        due = [part for _, parts in self._units for part in parts]
+        self._by_length = all(part.length for part in due)
+        self._work_due = sum(self._weight(part) * len(part.arms) for part in due)
+        self.observer.started(total, total - sum(len(part.arms) for part in due), self.folder.spent_usd)
         done = [threading.Event() for _ in range(min(threads, len(self._units)))]
         try:
             if threads == 1:  # an in-process model must not be left running while Python exits
@@ -61,6 +67,10 @@ class Crew:
                     event.wait(deadline - time.monotonic())
         if self._crash:
             raise self._crash
+
+    def _weight(self, part: Part) -> float:
+        """A length sweep runs its short prompts first, so a count of episodes would promise an early end."""
+        return part.length if self._by_length else 1
 
     def _guarded(self, done: threading.Event) -> None:
         try:
@@ -90,7 +100,9 @@ class Crew:
                     arm, spent = part.arms[len(episodes)], self.folder.spent_usd
                     episodes.append(episode)
                     with self._lock:
-                        self.observer.finished(part.plan.cell, part.task, arm, episode, spent)
+                        self._work_done += self._weight(part)
+                        share = self._work_done / self._work_due
+                        self.observer.finished(part.plan.cell, part.task, arm, episode, spent, share)
                         if episode.stop_reason == "error":
                             self._failed(key, episode)
                         self.errors += any(probe.outcome == "error" for probe in episode.probes)

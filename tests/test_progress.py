@@ -1,0 +1,24 @@
+"""What a run says while it works."""
+
+import itertools
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from context_trials.harness.cli import display
+
+
+@pytest.mark.parametrize(
+    ("settings", "minutes"),
+    [
+        (("tasks=repo", "tasks.count=2"), ["1", "0"]),
+        (("tasks=rule-position", "tasks.count=1", "tasks.length=300,2700"), ["9", "0"]),
+    ],
+)
+def test_the_time_left_goes_by_length_in_a_sweep_and_otherwise_by_episodes(
+    cli, server, monkeypatch, settings, minutes
+):
+    monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=itertools.count(0, 60).__next__))
+    _, _, said = cli("run", *server.overrides(), *settings, "concurrency=1", "out=run")
+    assert re.findall(r"about (\d+)m 00s left", said) == minutes, said
