@@ -19,7 +19,7 @@ from context_trials.harness.report.report import compare
 from context_trials.harness.report.writing import RECORD, tables_and_figures
 from context_trials.harness.store import lines
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.tabular import read_text
+from context_trials.harness.tabular import read_csv
 from context_trials.harness.verify.audit import Differs
 from context_trials.harness.verify.run import Verified, verify
 from context_trials.harness.verify.tables import check_files, recorded_report
@@ -51,7 +51,9 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
     try:
         with filelock.FileLock(run / ".lock", blocking=False):
             _refuse_unfit(folder)
-            rows = _rows(csv_text(_board(folder, name)))
+            rows = list(csv.DictReader(io.StringIO(csv_text(_board(folder, name)))))
+            if added := {column for some in listed.values() for row in some for column in row} - {*rows[0]}:
+                raise BadInput(f"the leaderboard's column {min(added)!r} would be lost: keep it elsewhere")
             _refuse_clash(rows, name, listed)
             (recorded_report(run / "report" / RECORD, folder) or compare(run)).write(run / "report")
             done = _verified(run)
@@ -123,16 +125,12 @@ def _verified(run: Path) -> Verified:
 def _listed(results: Path) -> dict[str, Rows]:
     """The leaderboard's rows, by study."""
     listed: dict[str, Rows] = {}
-    for row in _rows(read_text(file)) if (file := results / "leaderboard.csv").exists() else ():
-        whole = all(row.get(column) is not None for column in (*ARM, "episodes", "config_hash", "study"))
-        if not (whole and _NAME.fullmatch(row["study"]) and row["episodes"].isdecimal()):
-            raise BadInput(f"{file} has a row that publish did not write: restore the file")
+    needed = (*ARM, "episodes", "config_hash", "study")
+    for line, row in read_csv(file, needed) if (file := results / "leaderboard.csv").exists() else ():
+        if not (set(needed) <= set(row) and _NAME.fullmatch(row["study"]) and row["episodes"].isdecimal()):
+            raise BadInput(f"{file}, line {line}: publish did not write this row. Restore the file")
         listed.setdefault(row["study"], []).append(row)
     return listed
-
-
-def _rows(text: str) -> Rows:
-    return list(csv.DictReader(io.StringIO(text)))
 
 
 def _board(folder: RunFolder, name: str) -> pd.DataFrame:

@@ -90,6 +90,20 @@ def test_a_study_keeps_its_rows_and_its_report_and_may_not_shrink(cli, run):
     assert [(name, tasks) for name, _, tasks in board()] == [(name, "2") for name in "aabbcc"]
 
 
+def test_a_leaderboard_saved_by_a_spreadsheet_keeps_its_rows_and_an_added_column_is_not_lost(cli, run):
+    run("a")
+    run("b", "strategy=symbols")
+    cli("publish", "a")
+    file = Path("results/leaderboard.csv")
+    header, row = file.read_text().splitlines()
+    file.write_text(noted := f"{header},Remarks\n{row},checked\n")
+    status, _, said = cli("publish", "b")
+    assert status == 2 and "'remarks' would be lost" in said and file.read_text() == noted
+    file.write_text(f"Our results\n{header.upper()}\n\n{row}\n".replace(",", ";"))
+    assert cli("publish", "b")[0] == 0 and cli("publish")[0] == 0
+    assert board() == [("a", "none", "2"), ("b", "symbols", "2")]
+
+
 def refused(cli, message):
     status, said, _ = cli("publish", "mine")
     return status == 1 and message in said and not Path("results").exists()
