@@ -68,6 +68,12 @@ def test_a_dip_that_too_few_tasks_cannot_prove_is_still_mentioned():
     assert "50% at 1,000, under the 85% line, but 4 tasks cannot tell" in row["finding"]
 
 
+def test_a_cliff_that_may_end_above_the_line_is_not_called_no_drop():
+    (row,) = rows(sweep({250: 16, 500: 16, 1000: 16, 2000: 16, 4000: 16, 8000: 11}))
+    assert found(row) == [None, 4000, 8000] and "No drop" not in row["finding"]
+    assert "no length is shown to be under the 85% line" in row["finding"]
+
+
 def test_a_slide_has_a_drop_and_no_cliff():
     (row,) = rows(sweep({500 * 2**n: 16 - 2 * n for n in range(8)}))
     assert found(row)[1:] == [None, None] and row["drop_found"] and "No cliff" in row["finding"]

@@ -78,6 +78,8 @@ def _holds(curve: Curve) -> str:
         return f"No drop found: the score is already 0 at {lengths[0]:,} {curve.unit}."
     last = lengths[-1 if fallen is None else fallen]
     course = f"the score is {start:.0%} at {lengths[0]:,} and {score[last]:.0%} at {last:,}"
+    if fallen is None and curve.drop.cliff is not None:
+        return f"It falls, but no length is shown to be under the {LINE:.0%} line: {course} {curve.unit}."
     held = lengths if fallen is None else lengths[:fallen]
     opening = "No drop found up to" if fallen is None else "Effective length"
     text = f"{opening} {held[-1]:,} {curve.unit}: {course}."
