@@ -28,9 +28,9 @@ from context_trials.harness.store.schema import Episode
 from context_trials.harness.study.plan import Plan
 from context_trials.harness.study.provenance import this_launch
 from context_trials.harness.study.unit import Executor, RunUnit, Unit, one_at_a_time
-from context_trials.harness.study.worker import Lost, Worker
+from context_trials.harness.study.worker import Worker
 
-ATTEMPTS, PAUSE_SECONDS = 24, 5  # for one unit, while Ray notices a lost node and starts its worker again
+ATTEMPTS, PAUSE_SECONDS = 24, 5  # for one unit, while Ray notices a lost node
 
 
 @settings
@@ -45,8 +45,9 @@ class Ray(Executor):
         ray = self._connect()
         workers: list[Any] = []
         try:
-            workers += self._workers(ray, concurrency)
-            pool = _Pool(ray, workers, len(workers) if one_at_a_time(plans) else concurrency)
+            nodes = self._nodes(ray) * self.workers_per_node
+            pool = _Pool(ray, nodes, len(nodes) if one_at_a_time(plans) else concurrency)
+            workers = pool.workers
             pool.check(plans)
             yield pool.run_unit, pool.slots.qsize()
         finally:
@@ -75,26 +76,22 @@ class Ray(Executor):
                 ray.cloudpickle.register_pickle_by_value(module)
         return ray
 
-    def _workers(self, ray: Any, concurrency: int) -> list[Any]:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
-
+    def _nodes(self, ray: Any) -> list[str]:
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             raise BadInput("executor.address: the cluster has no node with a CPU")
-        actor = ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=2 * concurrency + 2)(Worker)
-        return [
-            actor.options(scheduling_strategy=OnNode(node, soft=True)).remote()
-            for node in nodes * self.workers_per_node
-        ]
+        return nodes
 
 
 class _Pool:
-    def __init__(self, ray: Any, workers: list[Any], slots: int) -> None:
-        self.ray, self.workers = ray, workers
-        self.slots: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    def __init__(self, ray: Any, nodes: list[str], slots: int) -> None:
+        self.ray, self._nodes = ray, nodes
+        self._actor = ray.remote(num_cpus=0, max_concurrency=2 * slots + 2)(Worker)
+        self.workers = [self._worker(node, or_elsewhere=False) for node in nodes]
+        self.slots: queue.SimpleQueue[int] = queue.SimpleQueue()  # places in `workers`
         for number in range(slots):
-            self.slots.put(workers[number % len(workers)])
-        self._sharers = min(slots, len(workers))
+            self.slots.put(number % len(nodes))
+        self._sharers = min(slots, len(nodes))
         self._archives: dict[str, Any] = {}
         self._lock = threading.Lock()
 
@@ -112,21 +109,31 @@ class _Pool:
     def run_unit(self, unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
         """After a lost worker it starts again from the journal, so only a call in flight is sent twice."""
         unit = replace(unit, models={name: self._portable(model) for name, model in unit.models.items()})
-        worker, lost = self.slots.get(), (Lost, self.ray.exceptions.RayActorError)
+        place = self.slots.get()
         try:
             for _ in range(ATTEMPTS):
+                worker = self.workers[place]
                 try:
                     for episode in self._converse(worker, unit, journal, before_paying):
                         unit = replace(unit, arms=unit.arms[1:])
                         yield episode
                     return
-                except lost:
+                except self.ray.exceptions.RayActorError:
                     if stopping.is_set():
                         break
+                    with self._lock:
+                        if self.workers[place] is worker:  # else another of its units has replaced it
+                            self.workers[place] = self._worker(self._nodes[place], or_elsewhere=True)
                     time.sleep(PAUSE_SECONDS)
             raise Halt("the cluster keeps losing its workers")
         finally:
-            self.slots.put(worker)
+            self.slots.put(place)
+
+    def _worker(self, node: str, or_elsewhere: bool) -> Any:
+        """Allowed to go elsewhere, Ray often does so even when the node is well."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+
+        return self._actor.options(scheduling_strategy=OnNode(node, soft=or_elsewhere)).remote()
 
     def _converse(
         self, worker: Any, unit: Unit, journal: Journal, before_paying: Callable[[], None]

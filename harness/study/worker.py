@@ -23,10 +23,6 @@ from context_trials.harness.study.unit import Unit, run_unit
 Word = tuple[str, Any]  # record, pay, episode or end, and what goes with it
 
 
-class Lost(Exception):
-    """The worker was started again, and no longer knows the unit."""
-
-
 class _Line:
     """Between one unit's thread and the driver."""
 
@@ -66,8 +62,7 @@ class Worker:
         return line.words.get()
 
     def proceed(self, name: str) -> Word:
-        if (line := self.lines.get(name)) is None:
-            return "end", Lost()
+        line = self.lines[name]
         line.go_on.put(True)
         return line.words.get()
 
