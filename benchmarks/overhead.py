@@ -29,6 +29,7 @@ OFFLINE = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "TIKTOKEN_CACHE_DIR": f"{sysconfig.get_path('purelib')}/litellm/litellm_core_utils/tokenizers",
 }
+QUIET_SECONDS = 60  # a peer that has lost a connection waits ten minutes for the reply
 Figures = dict[str, float]
 
 
@@ -75,6 +76,17 @@ def finish(process: subprocess.Popen[bytes], folder: Path) -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def stalls(process: subprocess.Popen[bytes], server: ShellServer) -> bool:
+    """Wait for the process to end, and kill it if it goes quiet first. An ended one is left for `finish`."""
+    while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if server.answered and time.monotonic() - server.answered[-1][1] > QUIET_SECONDS:
+            process.kill()
+            process.wait()
+            return True
+        time.sleep(0.2)
+    return False
+
+
 def measure(
     who: str, episodes: int, calls: int, at_once: int, latency: float = 0, kill: bool = False, again: int = 3
 ) -> Measured:
@@ -86,10 +98,13 @@ def measure(
                 time.sleep(0.002)
             process.kill()
             process.wait()
-        cpu = finish(start(words, folder), folder)
+        process = start(words, folder)
+        excused = who in PEERS and not kill and again > 0
+        stalled = excused and stalls(process, server)
+        cpu = 0 if stalled else finish(process, folder)
         server.shutdown()
-        if who in PEERS and not kill and again and len(server.answered) > episodes * calls:
-            # It lost a connection and waited before asking again, which is not its overhead.
+        if stalled or (excused and len(server.answered) > episodes * calls):
+            print(f"{who} lost a connection. The wait is not overhead, so it runs again.", file=sys.stderr)
             return measure(who, episodes, calls, at_once, latency, again=again - 1)
         if not kill and len(server.answered) != episodes * calls:
             sys.exit(f"{who} made {len(server.answered)} calls, not {episodes * calls}")
