@@ -72,6 +72,9 @@ def test_after_twenty_kills_the_tables_are_the_same_and_only_calls_in_flight_wer
     ("stop", "concurrency"), [(signal.SIGINT, 4), (signal.SIGINT, 1), (signal.SIGTERM, 4)]
 )
 def test_ctrl_c_leaves_no_child_and_prints_the_command_that_resumes(cli, server, tmp_path, stop, concurrency):
+    def as_at_a_terminal():  # a shell's background job, which pytest may be, inherits an ignored SIGINT
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     pids = tmp_path / "pids"
     sleep = Say(
         None,
@@ -80,7 +83,7 @@ def test_ctrl_c_leaves_no_child_and_prints_the_command_that_resumes(cli, server,
     server.script = lambda body: Hang(600) if "Task 1." in json.dumps(body) else sleep
     (tmp_path / "tmp").mkdir()
     words = [*overrides(server, 4), f"concurrency={concurrency}", "out=my run"]
-    process = launch(*words, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
+    process = launch(*words, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")}, preexec_fn=as_at_a_terminal)
     wait_for(lambda: pids.exists() and len(pids.read_text().split()) == min(concurrency, 3))
     process.send_signal(stop)
     _, err = process.communicate(timeout=60)  # the commands and the provider would take ten minutes
