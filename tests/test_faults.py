@@ -85,7 +85,9 @@ def test_ctrl_c_leaves_no_child_and_prints_the_command_that_resumes(cli, server,
     words = [*overrides(server, 4), f"concurrency={concurrency}", "out=my run"]
     process = launch(*words, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")}, preexec_fn=as_at_a_terminal)
     wait_for(lambda: pids.exists() and len(pids.read_text().split()) == min(concurrency, 3))
-    process.send_signal(stop)
+    # The kernel may hand a signal to any thread. With several at work, have it choose the newest.
+    threads = [int(path.name) for path in Path(f"/proc/{process.pid}/task").iterdir()]
+    os.kill(threads[-1] if concurrency > 1 else process.pid, stop)
     _, err = process.communicate(timeout=60)  # the commands and the provider would take ten minutes
     assert process.returncode == 130 and "Traceback" not in err
     for pid in pids.read_text().split():

@@ -14,7 +14,7 @@ from context_trials.harness.cli.build import SECTIONS, TERMS, Options, construct
 from context_trials.harness.cli.display import console, printable
 from context_trials.harness.cli.sweep import expand
 from context_trials.harness.errors import BadInput, SandboxError
-from context_trials.harness.sandboxes.process import workers
+from context_trials.harness.sandboxes.process import awaited, workers
 from context_trials.harness.sandboxes.workspace import Sandbox
 from context_trials.harness.settings import digest, without_secrets
 from context_trials.harness.store import lines
@@ -57,7 +57,8 @@ def main(arguments: argparse.Namespace) -> int:
         return {**names, "arm": ARM, "strategy": ARM, **outcome, **labels[task], "log": log}
 
     with workers(options.concurrency) as pool:
-        episodes = pd.DataFrame(list(pool.map(grade, submissions))).astype({"success": "Int64"})
+        graded = [pool.submit(grade, submission) for submission in submissions]
+        episodes = pd.DataFrame([awaited(row) for row in graded]).astype({"success": "Int64"})
     write_csv(episodes, out / "episodes.csv")
     for model, success in episodes.groupby("model", sort=False)["success"]:
         errors = f", and {success.isna().sum()} ended in error" * bool(success.isna().any())

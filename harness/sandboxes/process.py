@@ -7,10 +7,11 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from context_trials.harness.errors import Halt, SandboxError
 
@@ -18,6 +19,7 @@ KEPT_BYTES = 8_000_000  # of each end of a command's output
 MOST_BYTES = 1_000_000_000  # a command that prints more is killed
 POLL_SECONDS = 0.05
 stopping = threading.Event()  # set on Ctrl-C
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,13 @@ def workers(count: int) -> Iterator[ThreadPoolExecutor]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def awaited(future: Future[T]) -> T:
+    """Its result. Ctrl-C may be delivered to another thread, and one long wait would sleep through it."""
+    while not future.done():
+        wait([future], timeout=0.25)
+    return future.result()
 
 
 def halt_if_stopping() -> None:

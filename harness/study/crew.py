@@ -1,13 +1,13 @@
 """The threads that take units from the backlog, and every reason for them to stop early."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from context_trials.harness.errors import Halt
-from context_trials.harness.sandboxes.process import stopping
+from context_trials.harness.sandboxes.process import awaited, stopping
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Episode
 from context_trials.harness.study.backlog import Part, backlog
@@ -49,22 +49,20 @@ class Crew:
         self._by_length = all(part.length for part in due)
         self._work_due = sum(self._weight(part) * len(part.arms) for part in due)
         self.observer.started(total, total - sum(len(part.arms) for part in due), self.folder.spent_usd)
-        done = [threading.Event() for _ in range(min(threads, len(self._units)))]
+        done = [Future[None]() for _ in range(min(threads, len(self._units)))]
         try:
             if threads == 1:  # an in-process model must not be left running while Python exits
                 self._take_units()
             else:
-                for event in done:  # daemons, so that Ctrl-C does not wait for a slow provider
-                    threading.Thread(target=self._guarded, args=(event,), daemon=True).start()
-                for event in done:
-                    event.wait()
+                for future in done:  # daemons, so that Ctrl-C does not wait for a slow provider
+                    threading.Thread(target=self._guarded, args=(future,), daemon=True).start()
+                for future in done:
+                    awaited(future)
         except KeyboardInterrupt:
             self.halted, self.interrupted = "interrupted", True
             stopping.set()
-            deadline = time.monotonic() + GRACE_SECONDS * (threads > 1)
             with suppress(KeyboardInterrupt):
-                for event in done:
-                    event.wait(deadline - time.monotonic())
+                wait(done, GRACE_SECONDS * (threads > 1))
         if self._crash:
             raise self._crash
 
@@ -72,13 +70,13 @@ class Crew:
         """A length sweep runs its short prompts first, so a count of episodes would promise an early end."""
         return part.length if self._by_length else 1
 
-    def _guarded(self, done: threading.Event) -> None:
+    def _guarded(self, done: Future[None]) -> None:
         try:
             self._take_units()
         except BaseException as error:
             self._crash, self.halted = error, "crashed"
         finally:
-            done.set()
+            done.set_result(None)
 
     def _take_units(self) -> None:
         while not self.halted:

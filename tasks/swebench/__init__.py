@@ -13,7 +13,7 @@ from pydantic import PositiveInt
 
 from context_trials.harness.errors import BadInput
 from context_trials.harness.sandboxes.docker import Docker
-from context_trials.harness.sandboxes.process import workers
+from context_trials.harness.sandboxes.process import awaited, workers
 from context_trials.harness.sandboxes.workspace import Sandbox
 from context_trials.harness.settings import digest, settings
 from context_trials.harness.store.folder import RunFolder
@@ -136,7 +136,7 @@ class SweBench(Suite):
             while batch := candidates[len(testbeds) + len(left_out) :][: wanted - len(testbeds)]:
                 for one, made in [(one, pool.submit(self._testbed, one, sandbox)) for one in batch]:
                     try:
-                        testbeds[one.instance_id] = made.result()
+                        testbeds[one.instance_id] = awaited(made)
                     except Unusable as why:
                         left_out[one.instance_id] = str(why)
         if not testbeds:
