@@ -115,6 +115,10 @@ def _start_server(
     params.flash_attn_type = (
         attention.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else attention.LLAMA_FLASH_ATTN_TYPE_DISABLED
     )
+    # Calls and summaries mostly repeat earlier text. The server guesses that they will, and checks a whole
+    # guess in one batch, which is quicker on a CPU than writing its tokens one by one.
+    params.speculative.types = [llama.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 4, 11
     params.special = True  # some models mark their tool calls with control tokens
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.ui, params.warmup, params.verbosity = False, False, 0
