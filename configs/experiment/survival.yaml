@@ -3,29 +3,44 @@
 label: survival
 tasks:
   families: [survival]
-  count: 12
-  chores: 16
-  filler_lines: 16
-  input_budget: 1400
-max_turns: 60
+  count: 8
+  # Every strategy cuts at least four times, and at its first cut prune can still keep the conversation.
+  chores: 10
+  filler_lines: 33
+  input_budget: 1700
+max_turns: 40
 probes: 8
 probe_all: true
 sweep:
   - strategy=full,sliding,prune,compact,handoff
 
 # The same words for every model. They name nothing that is asked for later: no facts, numbers or files.
+# They quote the history, because a small model that is asked in its own thread calls a tool instead.
 prompts:
   compact:
-    system: You write summaries.
+    system: You are a note-taker.
     prompt: |-
-      Summarise our whole conversation in at most {words} words, so that you can carry on from the summary alone.
-      Do not call a tool.
+      Conversation:
+      """
+      {history}
+      """
+
+      List what the assistant has learned so far, with the details that may be needed later.
   handoff:
-    system: You write summaries.
+    system: You are a note-taker.
     goal_prompt: |-
-      My request is: {request}
-      Say in one sentence what is still to be done for it. Do not call a tool.
+      Work so far:
+      """
+      {history}
+      """
+
+      The request is: {request}
+      Say in one short sentence what the request asks for.
     prompt: |-
+      Conversation:
+      """
+      {history}
+      """
+
       The next goal is: {goal}
-      A colleague who has seen none of our conversation takes over. Write a brief for them in at most {words} words.
-      Do not call a tool.
+      List what the assistant has learned so far, with the details that may be needed later.
