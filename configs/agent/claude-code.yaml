@@ -1,4 +1,4 @@
-# Anthropic's Claude Code. Tried by hand with 2.1.358.
+# Anthropic's Claude Code. Tried with 2.1.358.
 _target_: context_trials.harness.agents.recipe.Recipe
 name: claude-code
 program: claude

@@ -18,7 +18,8 @@ from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
 from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, stopping
 from context_trials.harness.core.settings import digest
-from context_trials.harness.models.passthrough import Passthrough, bare_name
+from context_trials.harness.models.passthrough import Passthrough
+from context_trials.harness.models.provider import bare_name
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json

@@ -14,12 +14,11 @@ from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.pairing import REFERENCES, common_baseline
 from context_trials.harness.analysis.reprice import price_trace
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.pricing import Prices
+from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
 
 MEASURES = ("success", "score")
-CACHED_TOKEN = 0.1  # of an uncached one, where no price is known
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class GroupData:
             return self.scored["cost_usd"].astype(float)
         names = ["input_tokens", "output_tokens", "priced_read_tokens", "cache_read_tokens"]
         sent, written, priced, reported = (self.scored[name].astype(float) for name in names)
-        return sent - (1 - CACHED_TOKEN) * priced.fillna(reported).fillna(0) + written.fillna(0)
+        return pd.Series(weighted_tokens(sent, priced.fillna(reported).fillna(0), written.fillna(0)))
 
     def measure(self, wanted: str | None) -> str:
         """A coding session has several steps and seldom passes them all, so it goes by `score`."""
@@ -146,4 +145,4 @@ class GroupData:
         bill = price_trace(replace(trace, calls=[call for call in trace.calls if call.step < steps]), prices)
         if self.unit == "dollars":
             return np.nan if bill.cost_usd is None else bill.cost_usd
-        return bill.reported.input - (1 - CACHED_TOKEN) * bill.priced.cache_read + bill.reported.output
+        return float(weighted_tokens(bill.reported.input, bill.priced.cache_read, bill.reported.output))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from context_trials.harness.analysis.intervals import Values
 
 GROUP = ["model", "suite", "condition"]  # episodes are compared only within one of these
+ARM = [*GROUP, "arm"]
 REFERENCES = ("full", "none")  # the strategies that do nothing
 BASELINES = ("native", *REFERENCES)  # in order of preference
 
@@ -23,7 +24,14 @@ def arm_titles(table: pd.DataFrame) -> list[str]:
     """Each row's arm, with its group if the table has several."""
     if len(table[GROUP].drop_duplicates()) == 1:
         return table["arm"].tolist()
-    return [f"{group_title(names)}, {arm}" for *names, arm in table[[*GROUP, "arm"]].itertuples(index=False)]
+    return [f"{group_title(names)}, {arm}" for *names, arm in table[ARM].itertuples(index=False)]
+
+
+def means_over_tasks(rows: pd.DataFrame, by: list[str], measures: Sequence[str], count: str) -> pd.DataFrame:
+    """A task's rows are averaged first, as they are not independent. The column `count` counts rows."""
+    tasks = rows.groupby([*by, "task"], sort=False)[list(measures)].mean().groupby(level=by, sort=False)
+    counts = pd.DataFrame({"tasks": tasks.size(), count: rows.groupby(by, sort=False).size()})
+    return counts.join(tasks.mean()).reset_index()
 
 
 def choose_baselines(episodes: pd.DataFrame, wanted: str | None = None) -> dict[str, str]:

@@ -8,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from context_trials.harness.analysis.csv_import import import_csv, named_by_window
-from context_trials.harness.analysis.pairing import GROUP, group_title
+from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
 from context_trials.harness.analysis.reprice import Repricing
 from context_trials.harness.analysis.tables import planned_episodes, read_episodes
 from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.files.lines import TORN
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, dump
 
@@ -39,7 +40,7 @@ def read_sources(paths: Sequence[Path], repricing: Repricing | None = None) -> S
         _check_comparable(tuple(map(str, names)), group, sources)
     if len(tables) > 1:
         episodes = _without_repeats(_with_distinct_arms(episodes, sources), sources)
-    clash = episodes.groupby([*GROUP, "arm"])["strategy"].nunique() > 1
+    clash = episodes.groupby(ARM)["strategy"].nunique() > 1
     if clash.any():
         raise BadInput(f"the arm {clash[clash].index[0][-1]!r} is given two different strategies")
     sources.episodes = episodes.drop(columns=MERGE_COLUMNS).reset_index(drop=True)
@@ -47,7 +48,7 @@ def read_sources(paths: Sequence[Path], repricing: Repricing | None = None) -> S
 
 
 def _read(path: Path, sources: Sources, repricing: Repricing | None) -> pd.DataFrame:
-    if path.is_dir() and ((path / "run.json").exists() or not (path / "episodes.csv").exists()):
+    if path.is_dir() and (RunFolder(path).has_run or not (path / "episodes.csv").exists()):
         return _read_run(RunFolder(path), sources, repricing)
     table, notes = import_csv(path / "episodes.csv" if path.is_dir() else path)
     if repricing:
@@ -62,7 +63,7 @@ def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) 
         raise BadInput(f"{folder.path} has no finished episode")
     if repricing:
         episodes = repricing.apply(folder, episodes)
-    if changed := [damage for damage in folder.damage if not damage.endswith("torn record")]:
+    if changed := [damage for damage in folder.damage if not damage.endswith(TORN)]:
         sources.notes.append(f"Left out as damaged: {changed[0]} ({len(changed)} in all). Run verify.")
     planned = planned_episodes(folder)
     if planned > len(episodes):
@@ -71,13 +72,10 @@ def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) 
         )
     arms = []
     for cell in cells:
-        names = cell.model, cell.suite, cell.condition
-        sources.cells.setdefault(names, []).append((folder, cell))
+        sources.cells.setdefault(cell.names, []).append((folder, cell))
         prices = "" if repricing else repr(cell.info.prices)
-        arms += [(*names, name, arm.hash, prices) for name, arm in cell.arms.items()]
-    return episodes.merge(
-        pd.DataFrame(arms, columns=[*GROUP, "arm", *MERGE_COLUMNS[1:]]), "left", [*GROUP, "arm"]
-    )
+        arms += [(*cell.names, name, arm.hash, prices) for name, arm in cell.arms.items()]
+    return episodes.merge(pd.DataFrame(arms, columns=[*ARM, *MERGE_COLUMNS[1:]]), "left", ARM)
 
 
 def _check_comparable(names: Names, group: pd.DataFrame, sources: Sources) -> None:
@@ -94,9 +92,7 @@ def _check_comparable(names: Names, group: pd.DataFrame, sources: Sources) -> No
         refuse(hashed[hashed["task"] == task], "task_hash", f"the text of the task {task!r} differs")
     for first, second in combinations(cells, 2):
         if _graded_differently(first, second):
-            why = (
-                "their checks, graders or tools differ. Run both repeated, which regrades with no model call"
-            )
+            why = "their checks, graders or tools differ. Run both again, which regrades with no model call"
             if {arm.hash for arm in first.arms.values()} & {arm.hash for arm in second.arms.values()}:
                 raise BadInput(f"cannot pair two runs of the same episodes ({group_title(names)}): {why}")
             sources.notes.append(f"Arms from different runs are compared, but {why}.")
@@ -116,7 +112,7 @@ def _graded_differently(first: Cell, second: Cell) -> bool:
 def _what_differs(cells: Sequence[Cell]) -> str:
     for other in cells[1:]:
         if other.loop != cells[0].loop:
-            return "different versions graded them, until the older one is run repeated from its journal"
+            return "different versions graded them, until the older one is run again from its journal"
         if other.info.hash != cells[0].info.hash:
             return "the model's settings differ"
         first, second = dump(cells[0].terms, whole=True), dump(other.terms, whole=True)
@@ -146,7 +142,7 @@ def _with_distinct_arms(episodes: pd.DataFrame, sources: Sources) -> pd.DataFram
 
 def _without_repeats(episodes: pd.DataFrame, sources: Sources) -> pd.DataFrame:
     """An episode that two runs share counts once. Other files' rows for one task are more trials of it."""
-    slot = [*GROUP, "arm", "task"]
+    slot = [*ARM, "task"]
     _check_same_grades(episodes, [*slot, "episode"], sources)
     scored_first = episodes.sort_values("success", key=pd.isna, kind="stable")
     repeated = scored_first.duplicated([*slot, "episode"]) & (scored_first["episode"] != "")

@@ -144,6 +144,6 @@ def _planned(
         configs = {name: digest(cell.hash, arm.hash, tasks) for name, arm in cell.arms.items()}
         for task, trial, name in cell.slots():
             arm = cell.arms[name]
-            names = cell.model, cell.suite, cell.condition, task, trial, name, arm.strategy, arm.window
+            names = *cell.names, task, trial, name, arm.strategy, arm.window
             hashes = cell.tasks[task], cell.limits_hash, configs[name]
             yield cell.episode_key(task, trial, name), names, hashes, design

@@ -61,7 +61,7 @@ def run_studies(
     if identities.upgrade and folder.manifest.format < FORMAT:
         notify(UPGRADING)
     cells, launch = [plan.cell for plan in plans], this_launch(overrides)
-    earlier = folder.manifest.cells if (folder.path / "run.json").exists() else ()
+    earlier = folder.cells
     observer = observer or Observer()
 
     def replan() -> list[Cell]:

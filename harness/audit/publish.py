@@ -42,7 +42,7 @@ Rows = list[dict[str, str]]
 def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Verified]:
     """Raises `Mismatch` where the run fails a check. Nothing is copied or listed then."""
     folder, name = RunFolder(run), name or run.resolve().name
-    if (run / "run.json").is_file():
+    if folder.has_run:
         _refuse_links(run)
     launches = folder.manifest.launches
     if not _NAME.fullmatch(name):
@@ -53,7 +53,8 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
     if copies and home.resolve().is_relative_to(run.resolve()):
         raise BadInput(f"--results: {results} lies inside the run")
     # Only a later state of the same run may take a study's place.
-    earlier = RunFolder(home).manifest.launches if (home / "run.json").is_file() else None
+    published = RunFolder(home)
+    earlier = published.manifest.launches if published.has_run else None
     if copies and home.exists() and (not earlier or earlier != launches[: len(earlier)]):
         raise BadInput(f"{home} is taken by something else: choose another --name")
     try:

@@ -10,14 +10,13 @@ from context_trials.harness.audit.replay import Build, NotReplayed, built_in, re
 from context_trials.harness.audit.tables import check_tables
 from context_trials.harness.audit.totals import check_totals
 from context_trials.harness.core.errors import BadInput, Mismatch
+from context_trials.harness.core.files.lines import TORN
 from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.episode.run import LOOP_VERSION, EpisodeSpec
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Cell, Episode, Outline, Stopping, Trace, load
-
-TORN = "torn record"  # what a crash leaves. Its work was done again, or else shows up as missing
 
 
 @dataclass
@@ -40,7 +39,7 @@ def verify(path: Path | str, build: Build = built_in) -> Verified:
         records = {record["key"]: load(Episode, record) for record in folder.records()}
         _ = folder.spent_usd  # reading the payments checks them
         _check_undamaged(folder)
-        unread = {file.name.partition(".")[0] for file in (folder.path / "journals").glob("[!.]*")}
+        unread = folder.journal_units()
         for cell in cells:
             unread -= _check_cell(folder, cell, records, build, done)
         for unit in sorted(unread):

@@ -1,16 +1,17 @@
 """dry_run=true: print the plan and what it may cost. It needs no key, and calls and writes nothing."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+from context_trials.harness.analysis.pairing import group_title
 from context_trials.harness.analysis.power import detectable_difference
 from context_trials.harness.analysis.tables import read_episodes
-from context_trials.harness.cli.terminal import MAX_WIDTH, print_table, say
+from context_trials.harness.cli.terminal import print_table, say, say_wrapped
 from context_trials.harness.config.build import Request
+from context_trials.harness.core.notices import dollars
 from context_trials.harness.models.api import without_key
 from context_trials.harness.report.listing import Listing
 from context_trials.harness.store.folder import RunFolder
@@ -40,29 +41,25 @@ def dry_run(request: Request, out: Path | str) -> None:
     say(_headline(forecasts, priced), "bold")
     if priced:
         bound = sum(filter(None, (bound for one in forecasts for bound in one.max_usd.values())))
-        say(
-            f"Upper bound on spend: {_dollars(bound)}. That is every allowed call at a full window, uncached."
-        )
+        say(f"Upper bound on spend: {dollars(bound)}. That is every allowed call at a full window, uncached.")
     else:
         say("No price is known, so there is no bound on spend. For an API model, set model.prices.")
     if request.options.stop_early:
         say("That is for every arm on every task. stop_early spends less whenever it can drop an arm.")
     if cap := forecasts[0].cell.terms.episode_budget_usd:
-        say(f"episode_budget_usd ends each episode at {_dollars(cap)}.")
+        say(f"episode_budget_usd ends each episode at {dollars(cap)}.")
     if budget is not None:
         late = folder.late_payments([one.cell for one in forecasts])
         spent = folder.spent_usd + sum(payment["usd"] for payment in late)
-        say(f"budget_usd stops the run after {_dollars(max(0, budget - spent))} more.")
+        say(f"budget_usd stops the run after {dollars(max(0, budget - spent))} more.")
     say(f"{sum(sum(one.due.values()) for one in forecasts):,} episodes to run, into {out}.")
     for one in forecasts:
         cell = one.cell
-        name = ", ".join(filter(None, (f"{cell.model} on {cell.suite}", cell.condition)))
-        say(f"\n{name}: {len(cell.tasks)} tasks x {cell.trials} trials")
+        say(f"\n{group_title(cell.names)}: {len(cell.tasks)} tasks x {cell.trials} trials")
         print_table(_table(one))
-        for line in (*_assumptions(one), *_pilot_lines(one, folder)):
-            say(textwrap.fill(line, MAX_WIDTH))
+        say_wrapped(*_assumptions(one), *_pilot_lines(one, folder))
     if any(one.expected_usd is None and one.estimate.workloads for one in forecasts):
-        say(f"\n{textwrap.fill(METHOD, MAX_WIDTH)}")
+        say_wrapped("", METHOD)
         if any(len(one.cell.tasks) > 8 and not one.pilot_units for one in forecasts):
             say("For a closer estimate, first run a pilot into the same folder: add tasks.limit=8.")
 
@@ -72,7 +69,7 @@ def _headline(forecasts: Sequence[Forecast], priced: bool) -> str:
     assumed = [one.estimate for one in forecasts if one.expected_usd is None]
     piloted = sum(one.expected_usd or 0 for one in forecasts)
     if not assumed:
-        return f"Expected spend, from the pilot: {_dollars(piloted)}."
+        return f"Expected spend, from the pilot: {dollars(piloted)}."
     low, likely, high = (
         sum((getattr(one, end) for one in assumed), Spend()) for end in ("low", "likely", "high")
     )
@@ -109,17 +106,8 @@ def _table(one: Forecast) -> Listing:
     header, rows = ["arm", "window", "to run", "input tokens", "estimate", "at most"], []
     for name, arm in one.cell.arms.items():
         alone, bound = one.estimate.alone[name], one.max_usd[name]
-        likely = "-" if bound is None else _rough_dollars(alone.usd)
-        rows.append(
-            [
-                name,
-                f"{arm.window:,}",
-                f"{one.due[name]:,}",
-                _rough(alone.input_tokens),
-                likely,
-                _dollars(bound),
-            ]
-        )
+        spend = ["-", "-"] if bound is None else [_rough_dollars(alone.usd), dollars(bound)]
+        rows.append([name, f"{arm.window:,}", f"{one.due[name]:,}", _rough(alone.input_tokens), *spend])
     if one.expected_usd is not None:
         header, *rows = ([*row[:3], row[-1]] for row in (header, *rows))
     return Listing("Plan", header, rows)
@@ -130,7 +118,7 @@ def _pilot_lines(one: Forecast, folder: RunFolder) -> list[str]:
         return []
     lines = [f"From a pilot of {one.pilot_units} episodes an arm:"]
     if one.expected_usd is not None:
-        lines.append(f"  Expected spend: {_dollars(one.expected_usd)}.")
+        lines.append(f"  Expected spend: {dollars(one.expected_usd)}.")
     episodes = read_episodes(folder)
     pilot = episodes[episodes["episode"].isin(one.pilot_episodes)]
     detectable = detectable_difference(pilot, len(one.cell.tasks), len(one.due))
@@ -138,10 +126,6 @@ def _pilot_lines(one: Forecast, folder: RunFolder) -> list[str]:
         size = f"{detectable * 100:.0f} points" if detectable < 1 else "none, with so few tasks"
         lines.append(f"  Smallest difference in success that this study could detect: {size}.")
     return lines
-
-
-def _dollars(amount: float | None) -> str:
-    return "-" if amount is None else f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
 
 
 def _rough(amount: float) -> str:

@@ -3,12 +3,11 @@
 import argparse
 import os
 import shlex
-import textwrap
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from context_trials.harness.cli.terminal import MAX_WIDTH, print_table, say, warn
+from context_trials.harness.cli.terminal import print_table, say, say_wrapped, warn
 from context_trials.harness.config.build import Point, build_arm, build_request, construct
 from context_trials.harness.config.sweep import expand, parse
 from context_trials.harness.core.errors import BadInput
@@ -114,21 +113,16 @@ def _show(result: Replays, out: Path) -> None:
     for reason in result.refused:
         warn(f"Skipped: {reason}")
     answer = Answer(result)
-    _say_wrapped(" ".join(sections.overview(answer)))
+    say_wrapped(" ".join(sections.overview(answer)))
     if len(result.spending):
         say("")
         print_table(sections.parts_listing(result, MAX_PARTS))
     say("")
     print_table(sections.arms_listing(answer))
     say("")
-    _say_wrapped(*sections.footnotes(answer), sections.CAVEAT)
+    say_wrapped(*sections.footnotes(answer), sections.CAVEAT)
     say("")
-    _say_wrapped(*answer.sentences, style="bold")
+    say_wrapped(*answer.sentences, style="bold")
     for purpose, command in answer.commands.items():
         say(f"{purpose}:\n  {command}")
     say(f"\nThe page is {out / PAGE}, and the tables are beside it.")
-
-
-def _say_wrapped(*paragraphs: str, style: str | None = None) -> None:
-    for paragraph in paragraphs:
-        say(textwrap.fill(paragraph, MAX_WIDTH, break_long_words=False, break_on_hyphens=False), style)

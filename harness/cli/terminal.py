@@ -27,14 +27,18 @@ def say(text: str, style: str | None = None) -> None:
     console().print(printable(text), style=style)
 
 
+def say_wrapped(*paragraphs: str, style: str | None = None) -> None:
+    for paragraph in paragraphs:
+        say(textwrap.fill(paragraph, console().width, break_long_words=False, break_on_hyphens=False), style)
+
+
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
 def print_section(section: Section) -> None:
     say(f"\n{section.title}", "bold")
-    for finding in section.findings:
-        say(textwrap.fill(finding, console().width, break_on_hyphens=False))
+    say_wrapped(*section.findings)
     if section.command:  # not wrapped, so that it can be copied
         say(textwrap.indent(section.command, "  "))
     for listing in section.listings:

@@ -19,6 +19,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text)
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+
+
 def first_few(names: Sequence[str], shown: int = 3) -> str:
     listed = ", ".join(names[:shown])
     return f"{listed} and {len(names) - shown:,} more" if len(names) > shown else listed

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from context_trials.harness.core.messages import Message, View
 
@@ -62,16 +62,24 @@ class Prices:
     long_above: int | None = None
     cache_seconds: int = 300  # how long an unused entry lasts. It matters only where calls have times
 
+    def rates_for(self, usage: Usage) -> Rates:
+        long = self.long_above is not None and usage.input > self.long_above
+        return self.long_rates if long and self.long_rates else self.rates
+
     def cost(self, usage: Usage) -> float:
         """The price of one call."""
-        long = self.long_above is not None and usage.input > self.long_above
-        rates = self.long_rates if long and self.long_rates else self.rates
+        rates = self.rates_for(usage)
         return (
             usage.uncached * rates.input
             + usage.cache_read * rates.cache_read
             + usage.cache_write * rates.cache_write
             + usage.output * rates.output
         ) / 1e6
+
+
+def weighted_tokens(input_tokens: Any, cache_read: Any, output_tokens: Any) -> Any:
+    """The cost where no price is known, from numbers or columns. A cached token counts a tenth."""
+    return input_tokens - 0.9 * cache_read + output_tokens
 
 
 # For a model with no prices: every prefix that the episode has sent is a hit.

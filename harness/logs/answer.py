@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from context_trials.harness.core.notices import dollars
+from context_trials.harness.core.pricing import weighted_tokens
 from context_trials.harness.logs.results import Results
-from context_trials.harness.logs.rows import weighted_tokens
 
 MIN_SAVING = 0.05  # less is within the simulation's error, and not worth any risk
 MAX_UNFIT = 0.05  # the share of the sessions that an arm may fail to fit, and still be named
@@ -18,10 +19,6 @@ RECIPES = ("claude-code", "codex", "opencode", "mini-swe-agent")
 NO_PROXY = ("gemini-cli",)  # `serve` does not speak its protocol
 UPSTREAMS = {"claude": "https://api.anthropic.com", "gpt": "https://api.openai.com"}
 Arm = Mapping[Any, Any]  # a row of `Answer.arms`
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -48,7 +45,7 @@ class Answer:
         """A row for each arm. A log that it did not get through counts at its cost as it ran."""
         rows = self.results.table[self.results.table["file"].isin(self.logs["file"])]
         tokens = (rows[name] for name in ("input_tokens", "cache_read_tokens", "output_tokens"))
-        cost = rows["cost_usd"] if self.priced else weighted_tokens(*tokens)  # type: ignore[arg-type]
+        cost = rows["cost_usd"] if self.priced else weighted_tokens(*tokens)
         done = rows["stop_reason"] == "done"
         rows = rows.assign(
             cost=pd.Series(cost).where(done, rows["file"].map(self._as_run)),

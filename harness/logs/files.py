@@ -34,12 +34,6 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_logs(paths: Iterable[Path], refused: list[str]) -> Iterator[Log]:
-    """One at a time, since a folder of logs can be large. What is not a log is named in `refused`."""
-    for file in find_files(paths):
-        yield from read_file(file, refused)
-
-
 def read_file(path: Path, refused: list[str]) -> Iterator[Log]:
     """A file may hold many logs. One that cannot be read is named in `refused`, and the others are read."""
     return _guarded(str(path), partial(_read, path, refused), refused)

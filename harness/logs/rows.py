@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from context_trials.harness.core.errors import Overflow
+from context_trials.harness.core.pricing import weighted_tokens
 from context_trials.harness.logs.cache import Calibration, Check
 from context_trials.harness.logs.prepared import PreparedLog
 from context_trials.harness.logs.totals import Totals
@@ -65,11 +66,6 @@ class LogRow(NamedTuple):
 LOG_NULLABLE = {"recorded_input_tokens": "Int64"} | {
     name: "float" for name in LogRow._fields if "usd" in name
 }
-
-
-def weighted_tokens(input_tokens: float, cache_read: float, output_tokens: float) -> float:
-    """What stands for cost where no price is known: a cached token counts a tenth."""
-    return input_tokens - 0.9 * cache_read + output_tokens
 
 
 def log_row(prepared: PreparedLog, full: Totals, check: Check | None) -> LogRow:

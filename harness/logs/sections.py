@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from context_trials.harness.core.notices import first_few
+from context_trials.harness.core.notices import dollars, first_few
 from context_trials.harness.logs.answer import (
     MAX_UNFIT,
     Answer,
     counted,
-    dollars,
     name_and_window,
     without_window,
 )

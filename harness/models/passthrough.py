@@ -12,7 +12,7 @@ from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Model, Reply
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.faults import TransientError, Unreachable, classify
-from context_trials.harness.models.provider import split_name
+from context_trials.harness.models.provider import bare_name, split_name
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
@@ -118,8 +118,3 @@ class Passthrough:
         elif token := self._variable("AUTH_TOKEN"):
             headers["authorization"] = f"Bearer {token}"
         return headers
-
-
-def bare_name(name: str) -> str:
-    """What the provider calls the model."""
-    return split_name(name)[1].removeprefix("responses/")

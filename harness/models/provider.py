@@ -36,6 +36,11 @@ def split_name(name: str) -> tuple[str, str]:
     return str(provider), str(bare)
 
 
+def bare_name(name: str) -> str:
+    """What the provider calls the model."""
+    return split_name(name)[1].removeprefix("responses/")
+
+
 def table_entry(name: str) -> Mapping[str, Any]:
     """Read straight from the table: litellm's own look-up calls servers, and prices unknown models at 0."""
     table = litellm().model_cost

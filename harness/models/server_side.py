@@ -80,7 +80,7 @@ def read_claude(reply: Reply, body: Mapping[str, Any], edit: ProviderEdit) -> Re
 def for_responses(request: Json) -> Json:
     """The arguments of `Connection.completion` for a turn after a compaction, which only Responses reads."""
     messages = [message for message in request["messages"] if COMPACTION not in message]
-    model = f"openai/responses/{_bare(request['model'])}"
+    model = f"openai/responses/{provider.bare_name(request['model'])}"
     return request | {"model": model, "messages": messages, "input": _responses_input(request["messages"])}
 
 
@@ -89,11 +89,7 @@ def for_compact(request: Json) -> Json:
     tools = [{"type": "function", **tool["function"]} for tool in request.get("tools", ())]
     body = {"input": _responses_input(request["messages"]), "tools": tools or None}
     access = {name: request[name] for name in ACCESS if name in request}
-    return {"model": f"openai/{_bare(request['model'])}", **body, **access}
-
-
-def _bare(name: str) -> str:
-    return provider.split_name(name)[1].removeprefix("responses/")
+    return {"model": f"openai/{provider.bare_name(request['model'])}", **body, **access}
 
 
 def _responses_input(messages: Sequence[Json]) -> list[Any]:

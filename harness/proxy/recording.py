@@ -1,6 +1,5 @@
 """Sessions as a run folder that `show` and `replay` read. Each is a task with one ungraded episode."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from pathlib import Path
 
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput, Halt
-from context_trials.harness.core.files import lines
 from context_trials.harness.core.settings import digest
 from context_trials.harness.proxy.session import Session
 from context_trials.harness.store.folder import RunFolder
@@ -30,7 +28,7 @@ class Recorder:
         """Holds the folder, and saves what has changed every few seconds and at the end."""
         folder = self._folder
         folder.check_usable()
-        if (folder.path / "run.json").exists() and any(cell.suite != SUITE for cell in folder.manifest.cells):
+        if any(cell.suite != SUITE for cell in folder.cells):
             raise BadInput(f"out: {folder.path} holds a study. Give sessions a folder of their own")
         stop = threading.Event()
 
@@ -81,18 +79,15 @@ class Recorder:
 
     def _cell_with(self, task: str, session: Session, condition: str) -> Cell:
         """The cell of the session's model, with this task in it and in run.json."""
-        manifest, info = self._folder.manifest, session.meter.lead
+        info = session.meter.lead
         identity = digest(SUITE, info.name, condition)
         arms = {self._arm.strategy: self._arm}
         new = Cell(info.name, SUITE, condition, info, EpisodeSettings(), identity, identity, 1, {}, arms)
-        cells = {cell.hash: cell for cell in manifest.cells}
+        cells = {cell.hash: cell for cell in self._folder.cells}
         cell = cells.get(identity, new)
         if task not in cell.tasks:
             cell = cells[identity] = replace(cell, tasks={**cell.tasks, task: digest(task)})
-            manifest = replace(manifest, cells=tuple(cells.values()))
-            text = json.dumps(dump(manifest, whole=True), indent=1, default=str)
-            lines.replace(self._folder.path / "run.json", text.encode())
-            self._folder.manifest = manifest
+            self._folder.replace_plan(cells.values())
         return cell
 
 

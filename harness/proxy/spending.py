@@ -5,19 +5,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from context_trials.harness.core.model import ModelInfo, Reply
-from context_trials.harness.core.pricing import Prices, Usage
+from context_trials.harness.core.pricing import Prices, Usage, weighted_tokens
 from context_trials.harness.models.provider import HOUR_WRITE_PREMIUM
 from context_trials.harness.proxy.upstream import UNKNOWN_LIMIT
-
-CACHED_TOKEN_WEIGHT = 0.1  # where there is no price
 
 
 def cost(prices: Prices | None, usage: Usage, hour_share: float = 0.0) -> float:
     """In dollars, or with no price in tokens. `hour_share` of the cache writes last for an hour."""
     if prices is None:
-        return usage.input - (1 - CACHED_TOKEN_WEIGHT) * usage.cache_read + usage.output
-    long = prices.long_above is not None and usage.input > prices.long_above
-    rates = prices.long_rates if long and prices.long_rates else prices.rates
+        return float(weighted_tokens(usage.input, usage.cache_read, usage.output))
+    rates = prices.rates_for(usage)
     premium = HOUR_WRITE_PREMIUM * rates.input - rates.cache_write
     return prices.cost(usage) + hour_share * usage.cache_write * premium / 1e6
 

@@ -55,8 +55,7 @@ def checked_options(
 ) -> Options:
     """With no margin, it is the smallest that the runs were given."""
     if margin is None:
-        runs = (RunFolder(source) for source in sources if Path(source, "run.json").exists())
-        margin = min((cell.margin for run in runs for cell in run.manifest.cells), default=MARGIN)
+        margin = min((cell.margin for source in sources for cell in RunFolder(source).cells), default=MARGIN)
     if measure not in (None, *MEASURES):
         raise BadInput(f"the measure is {' or '.join(MEASURES)}, not {measure!r}")
     if not 0 <= margin <= 100:

@@ -28,7 +28,7 @@ SIZES_CAPTION = (
 
 @dataclass(frozen=True)
 class WindowUsage:
-    sizes: list[int]  # the input tokens of each turn of usage episode
+    sizes: list[int]  # the input tokens of each turn of one episode
     acted: list[int]  # the turns, counted from 0, just before which the strategy acted
     filling: list[int]  # tokens of each of KINDS, summed over the turns
     overflowed: bool
@@ -64,7 +64,7 @@ def sampled(episodes: pd.DataFrame) -> pd.DataFrame:
 
 def context_charts(group: Group) -> Iterator[Chart]:
     units = group.scored[["task", "trial"]].drop_duplicates()
-    has_journals = any(next((folder.path / "journals").glob("*"), None) for folder, _ in group.cells)
+    has_journals = any(folder.journal_units() for folder, _ in group.cells)
     if not has_journals or not group.scored["turns"].any():
         return
     sample = ""

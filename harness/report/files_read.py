@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP, arm_titles
+from context_trials.harness.analysis.pairing import ARM, arm_titles, means_over_tasks
 from context_trials.harness.report.section import Section, table_section
 
-ARM = [*GROUP, "arm"]
 MEASURES = ["files_read", "retrieval_precision_at_5", "retrieval_recall", "retrieval_f1"]
 
 
@@ -16,8 +15,7 @@ def files_section(episodes: pd.DataFrame) -> Section | None:
     known = episodes[[*ARM, "task"]].join(values)[episodes["success"].notna()].dropna(subset=MEASURES)
     if known.empty:
         return None
-    tasks = known.groupby([*ARM, "task"], sort=False).mean().groupby(level=ARM, sort=False)
-    table = tasks.mean().assign(tasks=tasks.size())[["tasks", *MEASURES]].reset_index()
+    table = means_over_tasks(known, ARM, MEASURES, "episodes").drop(columns="episodes")
     findings = [
         f"{name}: {row['files_read']:.1f} files, precision@5 {row['retrieval_precision_at_5']:.2f}, "
         f"recall {row['retrieval_recall']:.2f}, F1 {row['retrieval_f1']:.2f}."

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 UNITS = {"cost_usd": "dollars", "input_tokens": "input tokens"}
 CAUSES: tuple[str, ...] = ("overflow", "limit", "evicted", "unfetched", "unused", "strategy_error", "other")
 CAUSES += ("cut_off", "refusal", "rejected")
-MAX_CELLS = 600  # of a heatmap map
+MAX_CELLS = 600  # of a heatmap
 MAX_IN_LEGEND = 60  # arms. With more, a figure that needs a legend is not drawn
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP, group_title
+from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
 from context_trials.harness.core.notices import one_line
 from context_trials.harness.report.group import Group
 from context_trials.harness.report.listing import Listing, difference_cells, leaderboard_listing
@@ -39,7 +39,7 @@ def paper_table(groups: Sequence[Group]) -> Listing:
     for name in reversed(GROUP):
         if (board[name] != "").any():
             table.insert(0, name, board[name].tolist())
-    return Listing(TITLE, table.columns.tolist(), table.to_numpy().tolist(), [*GROUP, "arm"])
+    return Listing(TITLE, table.columns.tolist(), table.to_numpy().tolist(), ARM)
 
 
 def latex(listing: Listing) -> str:

@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP, arm_titles
+from context_trials.harness.analysis.pairing import ARM, arm_titles, means_over_tasks
 from context_trials.harness.report.section import Section, table_section
 
-ARM = [*GROUP, "arm"]
 MEASURES = ["seconds", "side_by_side_seconds"]
 
 
@@ -18,8 +17,7 @@ def parallel_time_section(episodes: pd.DataFrame) -> Section | None:
     known = episodes[[*ARM, "task"]].join(values)[episodes["success"].notna()].dropna(subset=MEASURES)
     if known.empty:
         return None
-    tasks = known.groupby([*ARM, "task"], sort=False).mean().groupby(level=ARM, sort=False)
-    table = tasks.mean().reset_index()
+    table = means_over_tasks(known, ARM, MEASURES, "episodes")[[*ARM, *MEASURES]]
     findings = []
     for name, row in zip(arm_titles(table), table.to_dict("records"), strict=True):
         finding = f"{name}: {row['seconds']:.1f} s an episode"

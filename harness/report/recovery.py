@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from context_trials.harness.analysis.intervals import share_interval
-from context_trials.harness.analysis.pairing import GROUP, arm_titles
+from context_trials.harness.analysis.pairing import ARM, arm_titles, means_over_tasks
 from context_trials.harness.report.drawing import heatmap
 from context_trials.harness.report.section import Chart, Colours, Section, table_section
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ARM = [*GROUP, "arm"]
 SHARES = ["recovered", "answered", "fetched", "in_view"]
 MAX_ROWS, MAX_REDUCTIONS = 40, 12  # in the figure
 CAPTION = (
@@ -44,11 +43,9 @@ def recovery_section(probes: pd.DataFrame) -> Section | None:
 
 
 def _shares(probes: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """A task's probes are averaged first, since one lost summary loses them all."""
-    tasks = probes.groupby([*by, "task"], sort=False)[SHARES].mean().groupby(level=by, sort=False)
-    table = tasks.mean().assign(tasks=tasks.size(), probes=probes.groupby(by, sort=False).size())
+    table = means_over_tasks(probes, by, SHARES, "probes")
     table[["low", "high"]] = list(map(share_interval, table["recovered"], table["tasks"]))
-    return table[["tasks", "probes", "recovered", "low", "high", *SHARES[1:]]].reset_index()
+    return table[[*by, "tasks", "probes", "recovered", "low", "high", *SHARES[1:]]]
 
 
 def _draw(table: pd.DataFrame, figure: "Figure", _: Colours) -> None:

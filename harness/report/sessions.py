@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from context_trials.harness.analysis.intervals import share_interval
-from context_trials.harness.analysis.pairing import GROUP, arm_titles
+from context_trials.harness.analysis.pairing import ARM, arm_titles, means_over_tasks
 from context_trials.harness.report.drawing import heatmap
 from context_trials.harness.report.section import Chart, Colours, Section, table_section
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ARM = [*GROUP, "arm"]
 MAX_ROWS = 40  # in a figure
 MAX_CUTS = 8  # a figure's last column holds this many and more
 TITLES = {"work": "Did the work", "kept": "Kept to what was said"}
@@ -57,13 +56,9 @@ def _describe(row: Mapping[Any, Any]) -> str:
 
 
 def _shares(steps: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """A session's steps are averaged first, since they are not independent."""
-    sessions = steps.groupby([*by, "task"], sort=False)["passed"].mean().groupby(level=by, sort=False)
-    table = pd.DataFrame(
-        {"tasks": sessions.size(), "steps": steps.groupby(by, sort=False).size(), "passed": sessions.mean()}
-    )
+    table = means_over_tasks(steps, by, ["passed"], "steps")
     table[["low", "high"]] = list(map(share_interval, table["passed"], table["tasks"]))
-    return table.reset_index()
+    return table
 
 
 def _draw(steps: pd.DataFrame, axis: str, figure: "Figure", _: Colours) -> None:

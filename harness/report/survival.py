@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from context_trials.harness.analysis.intervals import share_interval
-from context_trials.harness.analysis.pairing import GROUP, arm_titles
+from context_trials.harness.analysis.pairing import GROUP, arm_titles, means_over_tasks
 from context_trials.harness.report.drawing import MARKERS, label, legend, resize
 from context_trials.harness.report.section import Chart, Colours, Section, table_section
 
@@ -45,12 +45,11 @@ def survival_section(probes: pd.DataFrame) -> Section | None:
 def _shares(probes: pd.DataFrame) -> pd.DataFrame:
     """A task's facts are averaged first, since one lost summary loses them all."""
     by = [*ARM, "origin", "cuts"]
-    tasks = probes.groupby([*by, "task"])[list(SHARES)].mean().groupby(level=by)
-    table = pd.DataFrame({"tasks": tasks.size(), "probes": probes.groupby(by).size()})
-    for share, values in tasks.mean().items():
-        table[share] = values
+    table = means_over_tasks(probes, by, list(SHARES), "probes")
+    for share in SHARES:
+        table[share] = values = table.pop(share)  # moved to stand before its interval
         table[[f"{share}_low", f"{share}_high"]] = list(map(share_interval, values, table["tasks"]))
-    return table.reset_index().sort_values(["origin", "cuts"], ascending=[False, True])
+    return table.sort_values(["origin", "cuts"], ascending=[False, True])
 
 
 def _shared_by_most_tasks(table: pd.DataFrame) -> pd.DataFrame:

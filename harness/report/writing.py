@@ -15,6 +15,7 @@ from context_trials.harness.report.episode_pages import MAX_BYTES, episode_files
 from context_trials.harness.report.listing import Listing
 from context_trials.harness.report.page import picture, render
 from context_trials.harness.report.paper import latex, paper_table
+from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import dump
 
 RECORD = "report.json"
@@ -127,6 +128,6 @@ def _refuse_to_overwrite(
         path = out / name
         if not path.exists() or (path.is_file() and path.read_bytes() == data):
             continue
-        of_run = (out / "run.json").exists() and name in ("episodes.csv", "leaderboard.csv")
+        of_run = RunFolder(out).has_run and name in ("episodes.csv", "leaderboard.csv")
         if of_run or path.resolve() in inputs or name not in earlier:
             raise BadInput(f"--out: the report would overwrite {path}. Choose another folder")

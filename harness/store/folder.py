@@ -28,10 +28,19 @@ class RunFolder:
         self.answers = 0  # journalled by this launch
         self._lock = threading.Lock()
 
+    @property
+    def has_run(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        """The plan so far, which is empty before the first launch."""
+        return self.manifest.cells if self.has_run else ()
+
     @cached_property
     def manifest(self) -> Manifest:
         file = self.path / "run.json"
-        if not file.is_file():
+        if not self.has_run:
             raise BadInput(f"{self.path} is not a run folder: it has no run.json")
         refuse_outside_links(self.path)
         try:
@@ -45,6 +54,9 @@ class RunFolder:
     def records(self) -> Iterator[dict[str, Any]]:
         """Finished episodes as plain data, fields at their defaults included. A later one overrules."""
         return lines.read(self.path / "episodes.jsonl", self.damage)
+
+    def journal_units(self) -> set[str]:
+        return {file.name.partition(".")[0] for file in (self.path / "journals").glob("[!.]*")}
 
     def journal_file(self, unit: str) -> JournalFile:
         return JournalFile(self.path / "journals", unit, Texts(self.path / "texts"))
@@ -63,17 +75,16 @@ class RunFolder:
 
     def late_payments(self, cells: Sequence[Cell]) -> list[dict[str, Any]]:
         """For calls that were made with no price known, if these cells bring one."""
-        if not (self.path / "run.json").exists():
+        if not self.has_run:
             return []
-        units = sorted({file.name.partition(".")[0] for file in (self.path / "journals").glob("[!.]*")})
-        journals = ((unit, self.read_journal(unit).records) for unit in units)
+        journals = ((unit, self.read_journal(unit).records) for unit in sorted(self.journal_units()))
         due = list(price_old_calls(self.manifest, cells, journals))
         paid = {record["key"] for record in lines.read(self.path / "payments.jsonl", [])} if due else set()
         return [payment for payment in due if payment["key"] not in paid]
 
     def check_usable(self) -> None:
         """Refuse a place where a run would overwrite someone's files."""
-        if (self.path / "run.json").exists():
+        if self.has_run:
             self.manifest  # noqa: B018
         elif self.path.is_file():
             raise BadInput(f"out: {self.path} is a file")
@@ -94,7 +105,7 @@ class RunFolder:
         except OSError as error:
             raise BadInput(f"out: cannot write to {self.path}: {error.strerror}") from None
         try:
-            old = RunFolder(self.path).manifest if (self.path / "run.json").exists() else Manifest(FORMAT)
+            old = RunFolder(self.path).manifest if self.has_run else Manifest(FORMAT)
             if late := self.late_payments(cells):
                 lines.append(self.path / "payments.jsonl", late)
                 vars(self).pop("spent_usd", None)
@@ -109,13 +120,16 @@ class RunFolder:
     def record_stopping(self, cells: Sequence[Cell]) -> None:
         """Note in the plan how far `stop_early` has taken these cells. The folder must be launched."""
         if changed := {cell.names: cell for cell in cells if cell.stopping}:
-            plan = tuple(changed.get(cell.names, cell) for cell in self.manifest.cells)
-            self._write_manifest(replace(self.manifest, cells=plan))
+            self.replace_plan(changed.get(cell.names, cell) for cell in self.cells)
+
+    def replace_plan(self, cells: Iterable[Cell]) -> None:
+        """The folder must be launched."""
+        self._write_manifest(replace(self.manifest, cells=tuple(cells)))
 
     def _write_manifest(self, manifest: Manifest) -> None:
-        self.manifest = manifest
         text = json.dumps(dump(manifest, whole=True), indent=1, default=str)
         lines.replace(self.path / "run.json", text.encode())
+        self.manifest = manifest
 
     @contextmanager
     def open_journal(self, unit: str) -> Iterator[Journal]:

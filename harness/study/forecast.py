@@ -86,8 +86,7 @@ def _call_bound(info: ModelInfo, tokens: int) -> float:
 
 def _pilot(cell: Cell, folder: RunFolder) -> Cell | None:
     """The folder's earlier run of the same model, suite and limits, if it has every planned arm."""
-    earlier = folder.manifest.cells if (folder.path / "run.json").exists() else ()
-    earlier = tuple(c for c in earlier if cell.terms.probes in (0, c.terms.probes))
+    earlier = (c for c in folder.cells if cell.terms.probes in (0, c.terms.probes))
     alike = (c for c in earlier if (c.hash, c.suite, c.condition) == (cell.hash, cell.suite, cell.condition))
     return next((c for c in alike if len(_same_arms(c, cell)) >= len(cell.arms)), None)
 

@@ -40,7 +40,7 @@ class Identities:
         self._hash = ContentHasher()
         self._with_ignored: dict[Path, Folder] = {}
         self._outside: dict[tuple[str, int], list[str]] = {}
-        if (folder.path / "run.json").exists():
+        if folder.has_run:
             manifest = folder.manifest
             if manifest.upgrade:
                 self.upgrade = Upgrade(dict(manifest.upgrade.seeds), dict(manifest.upgrade.names))

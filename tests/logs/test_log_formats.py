@@ -6,11 +6,10 @@ from pathlib import Path
 
 import log_formats
 import pytest
-from agent_logs import FULL, Transcript, log_of, save
+from agent_logs import FULL, Transcript, log_of, read_logs, save
 from log_formats import CALLS, REQUEST, WRITERS
 
 from context_trials import Prune
-from context_trials.harness.logs.files import read_logs
 from context_trials.harness.logs.replay import replay
 
 TOKENS = sum(call.input for call in CALLS)
@@ -19,7 +18,7 @@ TOKENS = sum(call.input for call in CALLS)
 @pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__)
 def test_a_reader_gives_the_history_and_the_usage_that_were_logged(write):
     path = Path(write())
-    (log,) = read_logs([path], [])
+    (log,) = read_logs(path)
     messages = [entry.message for entry in log.entries]
     assert [message.role for message in messages] == ["user", *["assistant", "tool"] * 4, "assistant"]
     assert messages[0].content == REQUEST and not log.oddities
@@ -62,7 +61,7 @@ def compacted_opencode():
 
 @pytest.mark.parametrize("write", [compacted_codex, compacted_opencode])
 def test_an_agent_s_own_compaction_is_billed_and_restarts_the_history(write):
-    (log,) = read_logs([Path(write())], [])
+    (log,) = read_logs(write())
     (restart,) = (entry for entry in log.entries if entry.restart)
     assert restart.message.content.endswith("A summary.")
     assert ([call.usage.input for call in log.side_calls], len(log.calls)) == ([7000], 4)
@@ -79,7 +78,7 @@ def test_a_turn_that_gemini_cli_kept_through_a_compression_has_its_result():
         {"$patch": {"removeIds": ["u", "m-c0", "u-c0", "m-c1", "u-c1"]}},
         {"id": "k3", "type": "user", "content": [result]},
     ]
-    (log,) = read_logs([Path(save(lines, "log.jsonl"))], [])
+    (log,) = read_logs(save(lines, "log.jsonl"))
     summary, reply, kept = log.entries[5:8]
     assert summary.restart and reply.call.history_only and kept.message.content == CALLS[1].result
     assert [call.usage.input for call in log.paid_calls] == [call.input for call in CALLS]
@@ -93,7 +92,7 @@ def test_an_openhands_condenser_s_call_is_told_from_turns_with_the_same_response
     save(state | {"agent": {"llm": {"usage_id": "agent"}}}, "talk/base_state.json")
     event = {"kind": "Condensation", "summary": "A summary.", "llm_response_id": "the same each time"}
     save(event, "talk/events/event-00004-y.json")
-    (log,) = read_logs([folder], [])
+    (log,) = read_logs(folder)
     assert [call.usage.input for call in log.paid_calls] == [*(call.input for call in CALLS), 777]
 
 

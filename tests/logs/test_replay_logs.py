@@ -4,12 +4,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from agent_logs import FULL, Transcript, chat, log_of, one, save
+from agent_logs import FULL, Transcript, chat, log_of, one, read_logs, save
 from scripted import Scripted, filler, play, reader, say, task
 
 from context_trials import BadInput, LazyLoad, Prune
 from context_trials.harness.core.pricing import Prices, Rates
-from context_trials.harness.logs.files import read_logs
 from context_trials.harness.logs.replay import replay
 
 
@@ -32,7 +31,7 @@ def test_what_cannot_be_replayed_in_a_transcript_is_counted():
         file.write('{"type": "assistant", "message": "é'.encode()[:-1])
     result = replay("log.jsonl", FULL)
     assert (result.table.turns[0], result.table.input_tokens[0]) == (3, 9000)
-    read, _ = read_logs([Path("log.jsonl")], [])
+    read, _ = read_logs("log.jsonl")
     assert {what.partition(",")[0]: count for what, count in read.oddities.items()} == {
         "messages with images or files": 1,
         "malformed records": 2,

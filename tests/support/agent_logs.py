@@ -7,7 +7,7 @@ from pathlib import Path
 from scripted import filler
 
 from context_trials import Unmanaged
-from context_trials.harness.logs.files import read_logs
+from context_trials.harness.logs.files import find_files, read_file
 from context_trials.harness.logs.replay import replay
 
 SONNET = "claude-sonnet-4-5"  # $3 in, $15 out, $0.30 read and $3.75 written, a million
@@ -74,7 +74,7 @@ def one(data, name="log.json", strategies=FULL, **options):
 
 
 def log_of(data, name="log.jsonl"):
-    (log,) = read_logs([Path(save(data, name))], [])
+    (log,) = read_logs(save(data, name))
     return log
 
 
@@ -92,3 +92,7 @@ def session(name, turns, reads=(), step=2000, first=5000):
         log.reply(tokens, f"{name}-c{turn}", f"{name}-m{turn}", usage=usage, sessionId=name)
         log.result(f"{name}-c{turn}", f"secret output {filler(150)}")
     return log
+
+
+def read_logs(path):
+    return [log for file in find_files([Path(path)]) for log in read_file(file, [])]

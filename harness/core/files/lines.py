@@ -10,6 +10,7 @@ from typing import Any
 from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.settings import digest
 
+TORN = "torn record"  # what a crash leaves. Its work was done again, or else shows up as missing
 _HASH_LENGTH = len('{"hash":"') + len(digest()) + len('",')
 
 
@@ -27,7 +28,7 @@ def decode(lines: Iterable[bytes], name: object, damage: list[str]) -> Iterator[
             yield json.loads("{" + body)
         elif text:
             # A write that was cut short leaves the start of a record. A change leaves all of one.
-            damage.append(f"{name}, line {number}: {'changed' if _is_json(text) else 'torn'} record")
+            damage.append(f"{name}, line {number}: {'changed record' if _is_json(text) else TORN}")
 
 
 def read(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:

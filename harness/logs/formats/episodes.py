@@ -21,7 +21,7 @@ def read_run(path: Path) -> Iterator[Log]:
             traces = {a: journal.get("trace", cell.episode_key(task, trial, a), Trace) for a in cell.arms}
             if usable := {arm: trace for arm, trace in traces.items() if trace and _is_whole(trace)}:
                 arm = max(usable, key=lambda arm: _preference(usable[arm]))
-                names = filter(None, (cell.model, cell.suite, cell.condition, task, str(trial), arm))
+                names = filter(None, (*cell.names, task, str(trial), arm))
                 yield _log(f"{path}#{'/'.join(names)}", cell, usable[arm])
                 found = True
     if not found:

@@ -50,7 +50,7 @@ def find_rows(folder: RunFolder, episode: str) -> pd.DataFrame:
 
 def open_row(folder: RunFolder, row: Row) -> "StoredEpisode":
     names = row["model"], row["suite"], row["condition"]
-    cell = next(c for c in folder.manifest.cells if (c.model, c.suite, c.condition) == names)
+    cell = next(c for c in folder.manifest.cells if c.names == names)
     journal = folder.read_journal(cell.unit_key(row["task"], row["trial"]))
     trace = journal.get("trace", row["episode"], Trace)
     if trace is None:
