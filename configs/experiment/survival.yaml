@@ -3,7 +3,6 @@
 label: survival
 tasks:
   families: [survival]
-  count: 8
   # Every strategy cuts at least four times, and at its first cut prune can still keep the conversation.
   chores: 10
   filler_lines: 33

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -68,7 +67,7 @@ def test_the_agents_commands_have_the_tests_environment_with_its_log(run, server
     row = run(
         *["tasks=bugs", "tasks.repo=calc", "tasks.steps=1", "tasks.limit=1", "tasks.kinds=logic"],
         "tasks.filler_lines=7",
-        f"sandbox.readable=[{sys.prefix},{sys.base_prefix}]",
+        f"sandbox.readable=[{','.join(map(str, sandbox.readable))}]",
         "sandbox.env.PYTEST_DISABLE_PLUGIN_AUTOLOAD='1'",
     )
     output = results(server)[0]

@@ -68,7 +68,8 @@ def test_is_missing():
 
 def sandbox_with_pytest(**settings):
     """Our own pytest, so that nothing is downloaded."""
-    readable = Path(sys.prefix), Path(sys.base_prefix)
+    # The environment's python can be a link to a link, such as ~/.local/bin/python3.
+    readable = Path(sys.prefix), Path(sys.base_prefix), Path(sys._base_executable).parent
     return Bubblewrap(readable=readable, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, **settings)
 
 
