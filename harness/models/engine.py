@@ -17,7 +17,6 @@ from context_trials.harness.core.extras import import_extra
 from context_trials.harness.models.text_calls import Turn
 
 _SLOT = "\x00slot\x00"
-_SAVED_CACHES_MIB = 3200  # earlier prompts' KV caches, so that a summary or a child does not evict the lead's
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,13 @@ class Generation:
 
 
 class Engine:
-    def __init__(self, path: Path, context: int, threads: int | None, gpu_layers: int, flash: bool) -> None:
+    def __init__(
+        self, path: Path, context: int, threads: int | None, gpu_layers: int, flash: bool, cache_mb: int
+    ) -> None:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
         key = secrets.token_hex(16)  # the server listens on loopback, where other users could reach it
-        self._server = _start_server(path, context, threads, gpu_layers, flash, key)
+        self._server = _start_server(path, context, threads, gpu_layers, flash, cache_mb, key)
         self._client = httpx.Client(
             base_url=self._server.listening_address,
             headers={"Authorization": f"Bearer {key}"},
@@ -102,13 +103,13 @@ class Engine:
 
 
 def _start_server(
-    path: Path, context: int, threads: int | None, gpu_layers: int, flash: bool, key: str
+    path: Path, context: int, threads: int | None, gpu_layers: int, flash: bool, cache_mb: int, key: str
 ) -> Any:
     llama = import_extra("xllamacpp", "local")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     params = llama.CommonParams()
     params.model.path = str(path)
-    params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, _SAVED_CACHES_MIB
+    params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, cache_mb
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads or min(cores, 8)
     params.n_gpu_layers, params.fit_params = gpu_layers, False
     attention = llama.llama_flash_attn_type

@@ -42,6 +42,8 @@ class LocalModel:
     calls: TextCalls = field(default_factory=TextCalls)
     threads: PositiveInt | None = field(default=None, metadata=INCIDENTAL)
     gpu_layers: int = field(default=0, metadata=INCIDENTAL)
+    # Memory for the KV caches of earlier prompts, so that a summary or a child does not evict the lead's.
+    cache_mb: PositiveInt = field(default=3200, metadata=INCIDENTAL)
 
     def prepare(self) -> ModelInfo:
         return self._info
@@ -84,7 +86,14 @@ class LocalModel:
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine(self._weights, self.context_limit, self.threads, self.gpu_layers, self.flash_attention)
+        return Engine(
+            self._weights,
+            self.context_limit,
+            self.threads,
+            self.gpu_layers,
+            self.flash_attention,
+            self.cache_mb,
+        )
 
     @cached_property
     def _info(self) -> ModelInfo:
