@@ -127,7 +127,10 @@ class WorkerPool:
                     episodes.append(episode)
                     with self._lock:
                         self._tried.add((part.plan.cell.names, part.task, part.trial, arm))
-                        self._work_done += self._weight(part)
+                        if not part.plan.cell.terms.probes:
+                            self._work_done += self._weight(part)
+                        elif len(episodes) == 1:  # with probes, all arms are over when the first arrives
+                            self._work_done += self._weight(part) * len(part.arms)
                         share = self._work_done / self._work_due
                         self.observer.finished(part.plan.cell, part.task, arm, episode, spent, share)
                         if episode.stop_reason == "error":

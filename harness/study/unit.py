@@ -47,12 +47,14 @@ def run_unit(unit: Unit, journal: Journal, before_paying: Callable[[], None]) ->
         yield from episodes
         return
     # After every arm, so that no episode finds a cache that a probe has warmed or emptied.
+    probed = []
     for (job, info), episode in zip(unit.arms, list(episodes), strict=True):
         models = Models(unit.models, info, before_paying)
         due = due_probes(job, episode, models, journal)
         probes = tuple(ask_probe(probe, job, models, unit.world, journal) for probe in due)
         journal.save_counts()
-        yield replace(episode, probes=probes)
+        probed.append(replace(episode, probes=probes))
+    yield from probed
 
 
 def _episodes(unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:

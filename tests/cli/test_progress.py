@@ -16,6 +16,8 @@ from context_trials.harness.core.progress import ProgressLines
     [
         (("tasks=repo", "tasks.count=2"), ["1", "0"]),
         (("tasks=rule-position", "tasks.count=1", "tasks.length=300,2700"), ["9", "0"]),
+        # The clock ticks with each episode. With probes, half of the work is over at the first.
+        (("tasks.count=2", "strategy=full,prune", "window=9000", "probes=1"), ["1", "2", "0", "0"]),
     ],
 )
 def test_the_time_left_goes_by_length_in_a_sweep_and_otherwise_by_episodes(
@@ -25,4 +27,4 @@ def test_the_time_left_goes_by_length_in_a_sweep_and_otherwise_by_episodes(
     monkeypatch.setattr(ProgressLines, "show", lambda self, text: notify(text))
     _, _, said = cli("run", *server.overrides(), *settings, "concurrency=1", "out=run")
     assert re.findall(r"about (\d+)m 00s left", said) == minutes, said
-    assert "0/2 episodes, model call 1, time left not yet known" in said
+    assert f"0/{len(minutes)} episodes, model call 1, time left not yet known" in said
