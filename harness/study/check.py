@@ -49,6 +49,8 @@ class TaskChecker:
         self._sandbox, self._settings = sandbox, EpisodeSettings()
         self._folder = cache_root() / "checked"
         self._identities = Identities(RunFolder(self._folder / "no-run"))
+        # Read here and not in `check`: early Python 3.11 can fail if two threads parse source at once.
+        self._own_code = source_hash(__name__)
 
     def world(self, task: Task) -> World:
         """The task with the hashes of all that its grades depend on. Call this from one thread only."""
@@ -58,7 +60,7 @@ class TaskChecker:
     def check(self, world: World) -> TaskVerdict:
         """Only a verdict with no fault is cached, since installing a program may mend a fault."""
         solutions = [step.solution for step in world.task.steps]
-        record = self._folder / f"{fingerprint(source_hash(__name__), world.keys, solutions)}.json"
+        record = self._folder / f"{fingerprint(self._own_code, world.keys, solutions)}.json"
         if record.is_file():
             return TaskVerdict(**json.loads(record.read_bytes()))
         verdict = self._check_twice(world)

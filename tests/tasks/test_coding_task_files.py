@@ -1,6 +1,7 @@
 """The task-file keys for coding sessions, and `context-trials check` on a task file."""
 
 import json
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from scripted import Scripted, call, play, say
 from studies import arm
 
 from context_trials.harness.audit.verify import verify
+from context_trials.harness.core import content_hash
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.tasks.file import TaskFile
 
@@ -139,3 +141,12 @@ def test_check_does_not_trust_its_cache_after_an_edit(cli):
 def test_check_takes_a_generated_suite_and_says_what_it_could_settle(cli):
     status, output, _ = cli("check", "tasks=workday", "tasks.count=64", "tasks.filler_lines=5")
     assert status == 0 and "64 of 64 tasks are valid" in output and "points between two arms" in output
+
+
+def test_check_parses_source_in_one_thread_since_early_python_3_11_can_fail_otherwise(cli, monkeypatch):
+    threads, read = set(), content_hash._read_module
+    monkeypatch.setattr(
+        content_hash, "_read_module", lambda name: threads.add(threading.current_thread()) or read(name)
+    )
+    assert cli("check", "tasks=workday", "tasks.count=2")[0] == 0
+    assert threads == {threading.current_thread()}
