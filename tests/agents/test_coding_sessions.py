@@ -75,6 +75,7 @@ def test_the_agents_commands_have_the_tests_environment_with_its_log(run, server
     assert (output.count("INFO runner."), row["success"]) == (7, "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("project", "installed", "refused"),
     [

@@ -28,6 +28,7 @@ REQUIRED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_no_yaml_file_repeats_the_default_of_a_class(file):
     group, text = file.parent.name, file.read_text()

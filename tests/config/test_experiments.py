@@ -14,6 +14,7 @@ from context_trials import compare, open_episode
 from context_trials.harness.audit.verify import verify
 from context_trials.harness.store.schema import Trace
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 # Its arms, and as few tasks as show them all.
 EXPERIMENTS = {

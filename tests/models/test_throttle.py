@@ -61,6 +61,7 @@ def test_concurrency_backs_off_to_what_the_provider_takes(cli, server):
     assert len(server.requests) < 2 * 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wire", ["openai", "anthropic", "hosted_vllm"])
 def test_more_than_a_hundred_calls_can_be_in_flight(cli, server, wire):
     write_tasks(111)

@@ -101,6 +101,7 @@ def test_ctrl_c_leaves_no_child_and_prints_the_command_that_resumes(cli, server,
     assert "killed" not in json.dumps(server.requests)
 
 
+@pytest.mark.slow
 def test_with_a_fifth_of_replies_failing_every_episode_finishes_with_the_same_scores(unbroken, cli, server):
     words, chance, faults = unbroken(), random.Random(0), []
     kinds, lock = [Fail(429), Fail(500), Hang(), Hang(3)], threading.Lock()

@@ -21,7 +21,7 @@ from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.mutations import mutations_of
 
-pytestmark = pytest.mark.usefixtures("module_cache")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_cache")]
 SANDBOX = sandbox_with_pytest()
 PASS_EVERYTHING = """
 import pytest
@@ -63,7 +63,6 @@ def test_a_mutation_changes_one_line_and_keeps_its_style(line, kind, mutated):
     assert all(ast.parse(one) for one in found)
 
 
-@pytest.mark.slow
 def test_sessions_share_no_bug_and_more_of_them_extend_fewer(suite):
     tasks = settled(replace(suite, limit=None), SANDBOX).tasks
     solutions = [step.solution for task in tasks for step in task.steps]
@@ -184,7 +183,6 @@ def test_a_project_that_gives_no_session_says_why(suite, settings, message):
         settled(replace(suite, **settings), SANDBOX)
 
 
-@pytest.mark.slow
 def test_a_pinned_package_gives_a_valid_session_that_fills_a_window(cli):
     words = "tasks=bugs", "tasks.package=tabulate==0.9.0", "tasks.seed=101", "tasks.limit=1"
     status, output, _ = cli("check", *words)

@@ -256,6 +256,7 @@ def test_a_long_prompt_is_not_stored_once_per_depth(hay):
     assert stored(5) < 2 * stored(1)
 
 
+@pytest.mark.slow
 def test_a_sweep_pays_only_for_new_lengths_and_reports_its_cliff(hay, server, cli):
     def rotting(body):
         asked = body["messages"][-1]["content"]

@@ -122,6 +122,7 @@ def test_without_git_only_a_folder_with_rules_is_refused(monkeypatch):
         files("p")
 
 
+@pytest.mark.slow
 def test_a_run_inside_the_repo_is_not_seen_and_resumes_with_no_call(cli, server):
     write("p", {"a.txt": "a"})
     task_file(tools=["bash"])
