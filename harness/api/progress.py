@@ -33,7 +33,7 @@ class Progress(Observer):
         left = round((time.monotonic() - self.start) * (1 - share) / share)
         spend = f"${spent_usd:.2f} spent" if cell.info.prices else "no price known"
         self.bar.update()
-        self._show(self.lines, f"about {left // 60}m {left % 60:02}s left, {spend}")
+        self._show(self.lines, f"about {_duration(left)} left, {spend}")
 
     def calling(self) -> None:
         """A first episode can take minutes, which must not look like a hang."""
@@ -59,3 +59,10 @@ class Progress(Observer):
 
     def ended(self) -> None:
         self.bar.close()
+
+
+def _duration(seconds: int) -> str:
+    minutes = seconds // 60
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {seconds % 60:02}s"
