@@ -45,7 +45,7 @@ def summarise(outcome: Outcome) -> None:
     probes = named_probes(all_episodes, [folder] if any(cell.probed for cell in outcome.cells) else [])
     sections = (
         recovery_section(probes),
-        survival_section(probes),
+        survival_section(probes, all_episodes),
         files_section(all_episodes),
         parallel_time_section(all_episodes),
     )

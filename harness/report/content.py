@@ -84,7 +84,7 @@ class Content:
             sessions_section(steps),
             rot_section(self.episodes),
             recovery_section(probes),
-            survival_section(probes),
+            survival_section(probes, self.episodes),
             files_section(self.episodes),
             parallel_time_section(self.episodes),
         )

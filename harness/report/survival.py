@@ -24,7 +24,7 @@ CAPTION = (
 )
 
 
-def survival_section(probes: pd.DataFrame) -> Section | None:
+def survival_section(probes: pd.DataFrame, episodes: pd.DataFrame) -> Section | None:
     if "origin" not in probes:
         return None
     probes = probes[(probes["origin"] != "") & (probes["outcome"] != "error")]
@@ -38,6 +38,7 @@ def survival_section(probes: pd.DataFrame) -> Section | None:
         f"{name} recalled {'; '.join(_describe(rows) for _, rows in own.groupby('origin', sort=False))}."
         for name, own in shown.groupby("name", sort=False)
     ]
+    findings += _stopped_early(episodes.merge(arms, on=ARM), probes)
     chart = Chart("survival", "Facts left after each cut", CAPTION, partial(_draw, shown))
     return table_section("Survival of facts", findings, {"survival": table.drop(columns="name")}, [chart])
 
@@ -50,6 +51,18 @@ def _shares(probes: pd.DataFrame) -> pd.DataFrame:
         table[share] = values = table.pop(share)  # moved to stand before its interval
         table[[f"{share}_low", f"{share}_high"]] = list(map(share_interval, values, table["tasks"]))
     return table.sort_values(["origin", "cuts"], ascending=[False, True])
+
+
+def _stopped_early(episodes: pd.DataFrame, probes: pd.DataFrame) -> list[str]:
+    """The shares would otherwise seem to cover every episode to its end."""
+    stopped = episodes[episodes["stop_reason"] != "done"]
+    if stopped.empty:
+        return []
+    unasked = (~stopped["episode"].isin(probes["episode"])).sum()
+    return [
+        f"{len(stopped):,} of {len(episodes):,} episodes stopped early. Facts are asked for only after a "
+        f"finished request, so these count only up to their last one. Never asked: {unasked:,}."
+    ]
 
 
 def _shared_by_most_tasks(table: pd.DataFrame) -> pd.DataFrame:
