@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import secrets
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,9 +35,12 @@ class Engine:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
         key = secrets.token_hex(16)  # the server listens on loopback, where other users could reach it
-        self._server = _start_server(path, context, threads, gpu_layers, flash, cache_mb, key)
+        servers = [_start_server(path, context, threads, gpu_layers, flash, cache_mb, key)]
+        # The server stops when its only reference is dropped. That must happen before Python exits, because
+        # after Ctrl-C it is still computing, and would crash the process.
+        weakref.finalize(self, servers.clear)
         self._client = httpx.Client(
-            base_url=self._server.listening_address,
+            base_url=servers[0].listening_address,
             headers={"Authorization": f"Bearer {key}"},
             timeout=None,
             trust_env=False,
@@ -110,6 +114,7 @@ def _start_server(
     params = llama.CommonParams()
     params.model.path = str(path)
     params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, cache_mb
+    params.n_batch = params.n_ubatch  # it can stop only between batches, so Ctrl-C waits for one
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads or min(cores, 8)
     params.n_gpu_layers, params.fit_params = gpu_layers, False
     attention = llama.llama_flash_attn_type

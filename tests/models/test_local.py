@@ -1,5 +1,7 @@
 """Tool calls as text, and the real local model."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -118,8 +120,29 @@ def test_a_reply_keeps_its_stop_word_and_says_when_it_was_cut_off(model):
 
 @pytest.mark.local
 def test_the_engine_answers_nobody_who_lacks_its_key(model):
-    address = model._engine._server.listening_address
-    assert httpx.post(f"{address}/completion", json={"prompt": "Hi"}, trust_env=False).status_code == 401
+    address = model._engine._client.base_url.join("/completion")
+    assert httpx.post(address, json={"prompt": "Hi"}, trust_env=False).status_code == 401
+
+
+INTERRUPTED = """
+import atexit, gc, signal, sys
+from context_trials.harness.models.local import LocalModel
+
+atexit.register(gc.freeze)  # as the command does, so that no collection stops the engine by chance
+engine = LocalModel()._engine
+prompt = engine.prompt([("user", "Write a long story.")])
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(3)
+try:
+    engine.generate(prompt, 4000, 0.0, 0, "never", grammar='root ::= "a" root')
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+@pytest.mark.local
+def test_a_program_that_is_interrupted_while_the_model_writes_exits_without_a_crash():
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED], check=False).returncode == 130
 
 
 @pytest.mark.local
