@@ -41,7 +41,7 @@ def unbroken(cli, server):
 
 @pytest.mark.slow
 def test_after_twenty_kills_the_tables_are_the_same_and_only_calls_in_flight_were_sent_twice(
-    unbroken, cli, server
+    unbroken, cli, server, tmp_path
 ):
     words, chance, in_flight = unbroken(tasks=80), random.Random(0), Counter()
 
@@ -49,8 +49,9 @@ def test_after_twenty_kills_the_tables_are_the_same_and_only_calls_in_flight_wer
         return body["messages"][1]["content"], len(body["messages"])
 
     server.script = lambda body: time.sleep(0.02) or reply(body)
+    env = {**os.environ, "TMPDIR": str(tmp_path)}  # a killed run leaves its workspaces behind
     for _ in range(20):
-        before, process = len(server.requests), launch(*words, "out=broken")
+        before, process = len(server.requests), launch(*words, "out=broken", env=env)
         moment = before + chance.randint(1, 20)
         wait_for(lambda moment=moment: len(server.requests) >= moment)
         time.sleep(chance.uniform(0, 0.03))
