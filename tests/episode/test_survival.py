@@ -1,7 +1,6 @@
 """`probe_all` and the `survival` experiment: the share of facts left after each cut."""
 
 import re
-from pathlib import Path
 
 import pytest
 from scripted import Scripted, filler, play, reader, say, table, task
@@ -25,11 +24,6 @@ def agent(view):
     return say(door[0] if door and "door" in view.messages[-1].content else "I do not know.")
 
 
-def written_report():
-    compare("run").write("report")
-    return Path("report/report.md").read_text()
-
-
 def test_every_fact_is_asked_after_each_cut_and_an_uncut_episode_at_its_end():
     summaries = [say("door 4242, gate 7777"), say("door 4242"), *[say("Files were read.")] * 9]
     arms = {"full": (), "sliding": Sliding(), "prune": Prune(), "compact": Compact()}
@@ -46,7 +40,7 @@ def test_every_fact_is_asked_after_each_cut_and_an_uncut_episode_at_its_end():
     assert left("prune", "said", "recalled") == {1: 1, 2: 1, 3: 1}
     assert left("prune", "read", "in_view") == left("sliding", "said", "in_view") == {1: 0, 2: 0, 3: 0}
     assert "recovery" not in report.tables
-    assert "episodes stopped early" not in written_report()
+    assert "episodes stopped early" not in str(report)
 
 
 def test_the_report_says_how_many_episodes_stopped_before_their_facts_were_asked():
@@ -55,7 +49,7 @@ def test_the_report_says_how_many_episodes_stopped_before_their_facts_were_asked
     huge = task("Read g", files={"g": filler(5000)}, probes=DAY.probes, id="huge")
     play(Scripted(agent), [DAY, short, huge], arms, 3600, probes=2, probe_all=True, max_turns=24)
     assert [row["stop_reason"] for row in table("run/episodes.csv")] == ["limit", "done", "overflow"]
-    said = written_report()
+    said = str(compare("run"))
     assert "2 of 3 episodes stopped early." in said and "Never asked: 1." in said
 
 
