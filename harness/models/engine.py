@@ -114,7 +114,8 @@ def _start_server(
     params = llama.CommonParams()
     params.model.path = str(path)
     params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, cache_mb
-    params.n_batch = params.n_ubatch  # it can stop only between batches, so Ctrl-C waits for one
+    # The server can stop only between batches, so small ones shorten the wait after Ctrl-C.
+    params.n_batch = params.n_ubatch
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads or min(cores, 8)
     params.n_gpu_layers, params.fit_params = gpu_layers, False
     attention = llama.llama_flash_attn_type
