@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,13 @@ from fake_server import FakeServer
 
 from context_trials.harness.cli.main import main
 from context_trials.harness.config import sweep
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for program in marker.args:
+            if not shutil.which(program):
+                pytest.skip(f"needs {program}, which is not installed")
 
 
 @pytest.fixture(autouse=True)

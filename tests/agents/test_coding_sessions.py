@@ -1,7 +1,6 @@
 """An outside agent on the coding suites, and on the task-file keys that they are made of."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from context_trials.tasks.coding.bugs import Bugs
 from context_trials.tasks.coding.commits import Commits
 
 pytestmark = [
-    pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap"),
+    pytest.mark.needs("bwrap"),
     pytest.mark.usefixtures("module_cache"),
 ]
 TEST = "bash {tests}"

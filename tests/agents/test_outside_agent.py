@@ -11,7 +11,7 @@ from scripted import table
 
 from context_trials import compare
 
-pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+pytestmark = pytest.mark.needs("bwrap")
 PRICES = ["model.prices.input=1", "model.prices.output=2"]
 NATIVE = ["agent.compaction_on=export COMPACT_AT=$AGENT_COMPACT_AT", "agent.compacts_without_tools=true"]
 

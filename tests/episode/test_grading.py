@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.workday import Workday
 
-BUBBLEWRAP = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+BUBBLEWRAP = pytest.mark.needs("bwrap")
 
 
 @pytest.mark.parametrize(

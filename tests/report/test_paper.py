@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -41,7 +40,7 @@ def test_a_name_stays_text_in_latex():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+@pytest.mark.needs("pdflatex")
 def test_the_latex_compiles():
     Path("table.tex").write_text(latex(table_of("full", ODD, "*é")))
     paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"

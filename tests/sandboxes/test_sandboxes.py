@@ -16,7 +16,7 @@ from context_trials.harness.core.workspace import Folder, Toolchain
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.host import Host
 
-needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+needs_bubblewrap = pytest.mark.needs("bwrap")
 
 
 def equipped(**toolchain):

@@ -56,7 +56,7 @@ def test_a_conflict_goes_back_to_the_lead_and_the_other_work_is_still_merged():
     assert report.index("Helper 2") < report.index("helper's in: a.txt.") < report.index("Helper 3")
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.needs("bwrap")
 def test_every_kind_of_change_is_merged_but_no_ignored_file_home_or_commit_is_shared():
     files = {".gitignore": "built\n", "built": "0", "old": "x", "run": "", "crlf": "a\r\n"}
     first = "rm old; chmod +x run; ln -s run link; printf '\\377\\0' > bin; echo 1 > built"
