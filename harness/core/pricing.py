@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -18,6 +18,8 @@ OPENING_REMINDER = re.compile(
     r"\n\n(<(system-reminder|skills_instructions|permissions instructions|environment_context)>"
     r"|# AGENTS\.md instructions)"
 )
+HOUR_WRITE_PREMIUM = 2.0  # times the input rate, for an entry that Claude keeps for an hour
+SEARCH_USD = 0.01  # one web search that Anthropic or OpenAI runs on its side
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,34 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+    # Stored replies of outside agents are found by a key that holds the `repr`, so these stay out of it.
+    hour_write: int = field(default=0, repr=False)  # the part of `cache_write` that is kept for an hour
+    searches: int = field(default=0, repr=False)  # of the web, by the provider
+    # What else the provider ran for this request, such as a compaction. The counts above leave these out.
+    iterations: tuple["Usage", ...] = field(default=(), repr=False)
 
     @property
     def uncached(self) -> int:
         return self.input - self.cache_read - self.cache_write
 
+    @property
+    def hour_share(self) -> float:
+        return self.hour_write / self.cache_write if self.cache_write else 0.0
+
+    def with_hour_share(self, share: float) -> "Usage":
+        return replace(self, hour_write=round(share * self.cache_write))
+
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
+        """A total of all that was billed, iterations included."""
+        total = Usage(
             self.input + other.input,
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             self.output + other.output,
+            self.hour_write + other.hour_write,
+            self.searches + other.searches,
         )
+        return sum((*self.iterations, *other.iterations), total)
 
 
 @dataclass(frozen=True)
@@ -61,20 +79,26 @@ class Prices:
     long_rates: Rates | None = None  # for every token of a call whose prompt is over `long_above`
     long_above: int | None = None
     cache_seconds: int = 300  # how long an unused entry lasts. It matters only where calls have times
+    later_tiers: tuple[tuple[int, Rates], ...] | None = None  # each like `long_above` and `long_rates`
 
     def rates_for(self, usage: Usage) -> Rates:
-        long = self.long_above is not None and usage.input > self.long_above
-        return self.long_rates if long and self.long_rates else self.rates
+        if self.long_above is None or self.long_rates is None:
+            return self.rates
+        tiers = (self.long_above, self.long_rates), *(self.later_tiers or ())
+        return next((rates for above, rates in reversed(tiers) if usage.input > above), self.rates)
 
     def cost(self, usage: Usage) -> float:
-        """The price of one call."""
+        """The price of one request. Each of its iterations is priced at the tier of its own prompt."""
         rates = self.rates_for(usage)
-        return (
+        hour_write = usage.hour_write if self.cache == "breakpoints" else 0
+        tokens_usd = (
             usage.uncached * rates.input
             + usage.cache_read * rates.cache_read
-            + usage.cache_write * rates.cache_write
+            + (usage.cache_write - hour_write) * rates.cache_write
+            + hour_write * HOUR_WRITE_PREMIUM * rates.input
             + usage.output * rates.output
         ) / 1e6
+        return tokens_usd + usage.searches * SEARCH_USD + sum(map(self.cost, usage.iterations))
 
 
 def weighted_tokens(input_tokens: Any, cache_read: Any, output_tokens: Any) -> Any:
@@ -130,7 +154,7 @@ class PromptCache:
         """
         prices, total, last = self.prices, sum(tokens), len(digests)
         if prices.cache == "none" or not total or usage.input < prices.cache_minimum:
-            return Usage(usage.input, output=usage.output)
+            return replace(usage, cache_read=0, cache_write=0, hour_write=0)
         self.now = self.now if at is None else at
         prefixes = self._prefixes(digests)
         sizes = list(accumulate(tokens, initial=0))
@@ -148,9 +172,8 @@ class PromptCache:
                 self.held[prefixes[end]] = size, self.now
         read = min(hits.get(longest, 0), usage.input)
         read -= read % prices.cache_step
-        return Usage(
-            usage.input, read, 0 if prices.cache == "automatic" else usage.input - read, usage.output
-        )
+        written = 0 if prices.cache == "automatic" else usage.input - read
+        return replace(usage, cache_read=read, cache_write=written).with_hour_share(usage.hour_share)
 
     def _prefixes(self, digests: Sequence[str]) -> list[int]:
         """A hash of each prefix, from the empty one on. Most prompts extend the one before."""
@@ -177,6 +200,8 @@ class Bill:
         self.reported = self.priced = Usage()
         self.cost_usd: float | None = 0.0 if prices[None] else None
         self.billed_usd = self.cost_usd
+        self._hour_shares: dict[str | None, float] = {}  # of each model's latest reported write
+        self._before_first_write: dict[str | None, list[Usage]] = {}
 
     def add(
         self, model: str | None, view: View, tokens: Sequence[int], usage: Usage, at: float | None = None
@@ -189,8 +214,23 @@ class Bill:
         if cache.prices is IDEAL_CACHE or self.cost_usd is None or self.billed_usd is None:
             self.cost_usd = self.billed_usd = None
         else:
-            self.cost_usd += cache.prices.cost(priced)
+            self.cost_usd += self._cost_alone(model, priced, usage)
             self.billed_usd += cache.prices.cost(usage)
+
+    def _cost_alone(self, model: str | None, priced: Usage, reported: Usage) -> float:
+        """A call that found its whole prompt cached does not show how long the agent has entries kept.
+
+        It takes that from the write before it. If there is none, the difference is added with the first.
+        """
+        cost = self.caches[model].prices.cost
+        if reported.cache_write:
+            self._hour_shares[model] = reported.hour_share
+        if model not in self._hour_shares:
+            self._before_first_write.setdefault(model, []).append(priced)
+            return cost(priced)
+        share, earlier = self._hour_shares[model], self._before_first_write.pop(model, [])
+        owed = sum(cost(call.with_hour_share(share)) - cost(call) for call in earlier)
+        return cost(priced.with_hour_share(share)) + owed
 
 
 def _out_of_reach(messages: Sequence[Message], rule: CacheRule) -> int:

@@ -7,12 +7,14 @@ A request that the log says nothing about gets the log's average miss and lag.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.logs.log import Recorded
-from context_trials.harness.logs.prepared import HOUR, PreparedLog, hour_share
+from context_trials.harness.logs.prepared import PreparedLog
 
+HOUR = 3600  # seconds
 MIN_CHECKED_CALLS = 4
 
 
@@ -50,21 +52,22 @@ class Calibration:
             if call.shows_cache and call.usage and call.usage.input and (only is None or turn in only)
         }
         calls = [self._calls[turn] for turn in self.shown]
-        written = sum(usage.cache_write for usage in self.shown.values())
-        self._writes = bool(written)
-        self._hour_share = sum(call.hour_write for call in calls) / max(written, 1)
+        total = sum(self.shown.values(), Usage())
+        self._writes, self._hour_share = bool(total.cache_write), total.hour_share
         self._miss_share, self._lag = self._average_miss_and_lag()
         self.price_level = self._price_level(calls)
 
     def price(self, request: Request) -> tuple[Usage, float | None]:
         """How the cache splits a request to the log's model, and what that costs."""
         call = self._calls[request.turn]
-        usage, hour = request.by_rule, 0.0
+        usage = request.by_rule
         if request.opens_turn and request.turn in self.shown:
-            usage, hour = self._as_shown(request), hour_share(call)
+            usage = self._as_shown(request)
         elif self.shown:
-            usage, hour = self._on_average(request), self._hour_share
-        usd = self._prepared.tariffs[call.model].cost(usage, hour)
+            usage = self._on_average(request).with_hour_share(self._hour_share)
+        if request.opens_turn and call.usage:  # no strategy changes what the provider did on its side
+            usage = replace(usage, searches=call.usage.searches, iterations=call.usage.iterations)
+        usd = self._prepared.tariffs[call.model].cost(usage)
         return usage, None if usd is None else usd * self.price_level
 
     def expired(self, turn: int) -> bool:
@@ -86,7 +89,8 @@ class Calibration:
         written = max(0, own.input - read - logged.uncached) if logged.cache_write else 0
         if not logged.cache_write and request.after_cut and self._writes:
             written = own.input - read
-        return Usage(own.input, read, written, own.output)
+        hour_share = logged.hour_share if logged.cache_write else self._hour_share
+        return Usage(own.input, read, written, own.output).with_hour_share(hour_share)
 
     def _on_average(self, request: Request) -> Usage:
         own, read = request.by_rule, 0
@@ -113,7 +117,7 @@ class Calibration:
         if prepared.tariffs != prepared.own_tariffs:
             return 1.0
         stated = [call for call in calls if call.usd]
-        listed = sum(prepared.tariffs[call.model].cost_as_logged(call) or 0 for call in stated)
+        listed = sum(prepared.tariffs[call.model].cost(call.usage) or 0 for call in stated)
         return sum(call.usd or 0 for call in stated) / listed if listed else 1.0
 
 

@@ -24,7 +24,6 @@ class Recorded:
     model: str = ""
     id: str = ""  # the same in each file that repeats the call. Empty where the log has none
     shows_cache: bool = False  # the usage has cache counts, so a count of 0 is a miss
-    hour_write: int = 0  # how many of the written tokens were cached for an hour
     system_state: str = ""  # what the unlogged system prompt depends on
     purpose: str = ""  # of a side call
     history_only: bool = False  # its reply is in the history, but this log did not pay for it

@@ -1,7 +1,7 @@
 """A log made ready to replay: its sizes, its prices, and what it really cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -13,8 +13,6 @@ from context_trials.harness.logs.log import Log, Recorded
 from context_trials.harness.logs.risk import Vocabulary
 from context_trials.harness.logs.sizes import Sizes, with_total_spread
 from context_trials.harness.models.provider import PriceOverrides, find_logged_prices
-
-HOUR = 3600  # seconds
 
 
 @settings
@@ -28,21 +26,11 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class Tariff:
-    """One model's prices, for cache entries of the usual lifetime and for those of an hour."""
-
-    name: str  # in litellm's table, if it is there
+    name: str  # of the model, in litellm's table if it is there
     usual: Prices | None
-    hour: Prices | None
 
-    def cost(self, usage: Usage, hour_share: float = 0.0) -> float | None:
-        """`hour_share` is the share of the written tokens that are cached for an hour."""
-        if not self.usual or not self.hour:
-            return None
-        usd = self.usual.cost(usage)
-        return usd + hour_share * (self.hour.cost(usage) - usd) if hour_share else usd
-
-    def cost_as_logged(self, call: Recorded) -> float | None:
-        return self.cost(call.usage, hour_share(call)) if call.usage else None
+    def cost(self, usage: Usage | None) -> float | None:
+        return self.usual.cost(usage) if self.usual and usage else None
 
 
 @dataclass(frozen=True)
@@ -62,7 +50,7 @@ class PreparedLog:
 
     def recorded_cost(self, call: Recorded) -> float | None:
         """What the log says that it cost, or else its usage at its own model's prices."""
-        return self.own_tariffs[call.model].cost_as_logged(call) if call.usd is None else call.usd
+        return self.own_tariffs[call.model].cost(call.usage) if call.usd is None else call.usd
 
     @property
     def recorded_usd(self) -> float | None:
@@ -81,27 +69,17 @@ def prepare(log: Log, given: Assumptions) -> PreparedLog:
     return PreparedLog(log, Sizes(log, count), Vocabulary(log), tariffs, own, same_models and same_rule)
 
 
-def hour_share(call: Recorded) -> float:
-    return call.hour_write / call.usage.cache_write if call.usage and call.hour_write else 0.0
-
-
 def _tariffs(log: Log, given: Assumptions | None = None) -> dict[str, Tariff]:
     given = given or Assumptions()
     names = dict.fromkeys(call.model for call in (*log.calls, *log.side_calls))
     if log.prices and not given.price_as and given.prices == PriceOverrides():
-        return {name: Tariff(name, log.prices, log.prices) for name in names}
-    tariffs = {name: _tariff(given.price_as or name, given.prices) for name in names}
+        return {name: Tariff(name, log.prices) for name in names}
+    tariffs = {name: Tariff(*find_logged_prices(given.price_as or name, given.prices)) for name in names}
     if given.price_as and not all(tariff.usual for tariff in tariffs.values()):
         raise BadInput(
             f"price_as: litellm's table lacks {given.price_as}: give prices.input and prices.output"
         )
     return tariffs
-
-
-def _tariff(name: str, overrides: PriceOverrides) -> Tariff:
-    listed, usual = find_logged_prices(name, overrides)
-    _, hour = find_logged_prices(name, replace(overrides, cache_seconds=overrides.cache_seconds or HOUR))
-    return Tariff(listed, usual, hour)
 
 
 def _bare(name: str) -> str:

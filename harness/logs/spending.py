@@ -8,7 +8,7 @@ from context_trials.harness.core.messages import Message
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.logs.cache import Calibration
 from context_trials.harness.logs.log import Recorded
-from context_trials.harness.logs.prepared import PreparedLog, Tariff, hour_share
+from context_trials.harness.logs.prepared import PreparedLog, Tariff
 
 FIXED, REQUESTS, REPLIES = "fixed prompt", "requests and reminders", "replies"
 SUMMARY = "the agent's summaries, and what it kept"
@@ -69,10 +69,10 @@ def _divide(
     call: Recorded, tariff: Tariff, old: Counter[str], new: Counter[str], cause: str
 ) -> dict[str, float]:
     """One call's cost at list prices. `old` tokens were in the request before, and could have been cached."""
-    usage, hour = call.usage, hour_share(call)
+    usage = call.usage
     if not usage or not usage.input or not tariff.cost(usage):
         return {UNDIVIDED: 1}
-    input_usd = tariff.cost(replace(usage, output=0), hour) or 0
+    input_usd = tariff.cost(replace(usage, output=0, searches=0, iterations=())) or 0
     read_rate = (tariff.cost(Usage(usage.input, usage.input)) or 0) / usage.input
     unread = usage.input - usage.cache_read
     premium = max(0.0, input_usd / unread - read_rate * usage.input / unread) if unread else 0.0
@@ -84,7 +84,7 @@ def _divide(
         shares[part] += max(0, new[part] - warm) * premium
         warm = max(0, warm - new[part])
     shares[MISS + cause] = max(0, old.total() - usage.cache_read) * premium
-    shares[REPLIES] += (tariff.cost(usage, hour) or 0) - input_usd
+    shares[REPLIES] += (tariff.cost(usage) or 0) - input_usd
     return shares
 
 

@@ -48,6 +48,6 @@ def add_up(player: Player, calibration: Calibration) -> Totals:
     ]
     for call in () if player.stop else log.side_calls:  # no strategy changes these
         usage += call.usage or Usage()
-        cost += (prepared.tariffs[call.model].cost_as_logged(call) or 0.0) * calibration.price_level
+        cost += (prepared.tariffs[call.model].cost(call.usage) or 0.0) * calibration.price_level
     reductions = sum(played.reductions for _, played in own)
     return Totals(player, turns, reductions, peak, usage, cost if priced else None)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.pricing import CacheRule, Prices, Rates
+from context_trials.harness.core.pricing import HOUR_WRITE_PREMIUM, CacheRule, Prices, Rates
 from context_trials.harness.core.settings import settings
 from context_trials.harness.models.client import litellm
 from context_trials.harness.models.shipped import price_table
@@ -21,7 +21,7 @@ RATE_KEYS = {
     "cache_write": "cache_creation_input_token_cost",
 }
 MAKERS = ("deepseek", "minimax", "mistral", "moonshot", "xai", "zai")  # listed only under their own prefix
-WRITE_PREMIUM, HOUR_WRITE_PREMIUM = 1.25, 2.0  # times the input rate
+WRITE_PREMIUM = 1.25  # times the input rate
 # OpenAI's models before GPT-5.6 that keep a cache entry for about half an hour, not five minutes.
 EXTENDED_RETENTION = r"gpt-(4\.1|5|5\.[1245])(-codex.*|-chat-latest)?(-\d{4}-\d\d-\d\d)?"
 
@@ -79,7 +79,7 @@ def find_logged_prices(name: str, given: PriceOverrides) -> tuple[str, Prices | 
     names += (f"anthropic.{claude}-v{version}:0" for version in (1, 2))
     names += (f"{maker}/{bare}" for maker in MAKERS)
     table = _table()
-    listed = next((key for key in names if table.get(key, {}).get("input_cost_per_token")), name)
+    listed = next((key for key in names if _listed_tiers(table.get(key, {}))), name)
     return listed, _prices(listed, table.get(listed, {}), given)
 
 
@@ -95,7 +95,8 @@ def is_claude(name: str) -> bool:
 
 def _prices(name: str, entry: Mapping[str, Any], given: PriceOverrides) -> Prices | None:
     overrides = {key: value for key in RATE_KEYS if (value := getattr(given, key)) is not None}
-    listed = _listed_rates(entry, "") if entry.get("input_cost_per_token") else {}
+    tiers = _listed_tiers(entry)
+    listed = tiers.pop(0, {})
     known = listed | overrides
     if "input" not in known or "output" not in known:
         if overrides:
@@ -124,13 +125,24 @@ def _prices(name: str, entry: Mapping[str, Any], given: PriceOverrides) -> Price
 
     minimum = given.cache_minimum or _cache_minimum(bare, entry)
     prices = Prices(rates(listed), rule, minimum, step, cache_seconds=seconds)
-    tiers = (re.fullmatch(r"input_cost_per_token_above_(\d+)k_tokens", key) for key in entry)
-    above = min((int(tier[1]) for tier in tiers if tier), default=0)
-    if listed and above:
-        # Where the table gives a long prompt no write rate, it follows from the long input rate.
-        long = listed | {"cache_write": 0.0} | _listed_rates(entry, f"_above_{above}k_tokens")
-        prices = replace(prices, long_rates=rates(long), long_above=above * 1000)
-    return prices
+    if not tiers:
+        return prices
+    # Where the table gives a long prompt no write rate, it follows from the long input rate.
+    first, *later = ((above, rates(listed | {"cache_write": 0.0} | tiers[above])) for above in sorted(tiers))
+    return replace(prices, long_above=first[0], long_rates=first[1], later_tiers=tuple(later) or None)
+
+
+def _listed_tiers(entry: Mapping[str, Any]) -> dict[int, dict[str, float]]:
+    """Rates by the length of prompt above which they hold, from 0 on. Empty if the table has no price."""
+    tiers = {0: _listed_rates(entry, "")}
+    for key in entry:
+        if tier := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
+            tiers[int(tier[2]) * 1000] = _listed_rates(entry, tier[1])
+    for row in entry.get("tiered_pricing") or ():
+        if "range" in row:
+            above = int(row["range"][0])
+            tiers[above] = tiers.get(above, {}) | _listed_rates(row, "")
+    return tiers if tiers[0].get("input") else {}
 
 
 def _cache_rule(name: str, entry: Mapping[str, Any], known: Mapping[str, float], openai: bool) -> CacheRule:

@@ -13,7 +13,7 @@ from context_trials.harness.core.model import Reply
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.proxy.first_sight import cannot_be_due
-from context_trials.harness.proxy.spending import Spending, UncutSession, cost, hour_share
+from context_trials.harness.proxy.spending import Spending, UncutSession, cost
 from context_trials.harness.proxy.upstream import ClientCall, UpstreamModel
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.wire.content import Json
@@ -112,10 +112,10 @@ class Session(Thread):
         self.last_reply, self._calls_charged = reply.message, len(meter.trace.calls)
         just_cut, self._acts_seen = len(meter.trace.acts) > self._acts_seen, len(meter.trace.acts)
         uncut = self._uncut.turn(reply.usage, turn.removed, just_cut)
-        prices, share = meter.lead.prices, hour_share(reply)
-        spent = cost(prices, reply.usage, share)
+        prices = meter.lead.prices
+        spent = cost(prices, reply.usage)
         self.billed += spent
-        self._spending.add(meter.lead, spent, cost(prices, uncut, share) if uncut else None)
+        self._spending.add(meter.lead, spent, cost(prices, uncut) if uncut else None)
         self._tidy()
         sent = f"{reply.usage.input:,}"
         if turn.removed:

@@ -4,24 +4,17 @@ import threading
 from collections import defaultdict
 from dataclasses import replace
 
-from context_trials.harness.core.model import ModelInfo, Reply
+from context_trials.harness.core.model import ModelInfo
 from context_trials.harness.core.pricing import Prices, Usage, weighted_tokens
-from context_trials.harness.models.provider import HOUR_WRITE_PREMIUM
 from context_trials.harness.proxy.upstream import UNKNOWN_LIMIT
 
 
-def cost(prices: Prices | None, usage: Usage, hour_share: float = 0.0) -> float:
-    """In dollars, or with no price in tokens. `hour_share` of the cache writes last for an hour."""
-    if prices is None:
-        return float(weighted_tokens(usage.input, usage.cache_read, usage.output))
-    rates = prices.rates_for(usage)
-    premium = HOUR_WRITE_PREMIUM * rates.input - rates.cache_write
-    return prices.cost(usage) + hour_share * usage.cache_write * premium / 1e6
-
-
-def hour_share(reply: Reply) -> float:
-    tokens = (reply.raw_usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
-    return min(1.0, tokens / reply.usage.cache_write) if reply.usage.cache_write else 0.0
+def cost(prices: Prices | None, usage: Usage) -> float:
+    """In dollars, or with no price in tokens."""
+    if prices:
+        return prices.cost(usage)
+    calls = usage, *usage.iterations
+    return float(sum(weighted_tokens(call.input, call.cache_read, call.output) for call in calls))
 
 
 class UncutSession:
@@ -49,8 +42,9 @@ class UncutSession:
             return None
         size = min(whole, max(self._limit, usage.input))
         read = min(size, max(usage.cache_read, round(self._hit_rate * (size - new))))
-        return replace(
-            usage, input=size, cache_read=read, cache_write=size - read if usage.cache_write else 0
+        written = size - read if usage.cache_write else 0
+        return replace(usage, input=size, cache_read=read, cache_write=written).with_hour_share(
+            usage.hour_share
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from context_trials.harness.core.messages import Message, ToolCall, ToolSpec, View
@@ -104,9 +105,14 @@ class Responses(Codec):
             raise ValueError(body["error"])
         reason = (body.get("incomplete_details") or {}).get("reason")
         parts = [part for item in body["output"] if _is_message(item) for part in as_parts(item["content"])]
+        # Opening a page, or finding text in one, is also a `web_search_call`. Only a search is billed.
+        actions = [
+            item.get("action") or {} for item in body["output"] if item.get("type") == "web_search_call"
+        ]
+        searches = sum(action.get("type", "search") == "search" for action in actions)
         return Reply(
             _read_assistant(body["output"])[0],
-            read_usage(body.get("usage")),
+            replace(read_usage(body.get("usage")), searches=searches),
             cut_off=reason == "max_output_tokens",
             raw_usage=body.get("usage") or {},
             refused=reason == "content_filter" or any(part["type"] == "refusal" for part in parts),

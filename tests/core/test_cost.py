@@ -7,6 +7,7 @@ import pytest
 from context_trials import BadInput, Message, ToolCall, View
 from context_trials.harness.core.messages import ToolSpec
 from context_trials.harness.core.pricing import Bill, Prices, Rates, Usage
+from context_trials.harness.models import provider
 from context_trials.harness.models.provider import PriceOverrides, find_logged_prices, find_prices
 
 CLAUDE = Prices(Rates(3, 15, 0.3, 3.75), "breakpoints")
@@ -205,3 +206,38 @@ def test_half_a_price_is_refused_and_no_price_is_none():
 def test_a_log_s_name_for_a_model_is_found_in_the_table(name, rate):
     _, prices = find_logged_prices(name, PriceOverrides())
     assert (prices and prices.rates.input) == rate
+
+
+def test_a_call_that_another_arm_had_cached_is_priced_alone_with_the_lifetime_that_the_agent_asks_for():
+    bill = Bill({None: CLAUDE})
+    bill.add(None, View("", (ASK,)), [2000], Usage(2000, cache_read=2000))
+    bill.add(None, View("", (ASK, REPLY, MORE)), [2000, 100, 900], Usage(3000, 2000, 1000, hour_write=1000))
+    assert bill.cost_usd == pytest.approx((3000 * 6 + 2000 * 0.3) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("entry", "rates"),
+    [
+        ({"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}, "above"),
+        ({}, "tiered_pricing"),
+    ],
+)
+def test_every_tier_of_the_table_is_priced(monkeypatch, entry, rates):
+    if rates == "above":
+        tiers = {
+            "input_cost_per_token_above_32k_tokens": 2e-6,
+            "input_cost_per_token_above_256k_tokens": 4e-6,
+        }
+    else:
+        rows = (0, 32_000, 1e-6), (32_000, 256_000, 2e-6), (256_000, 1e6, 4e-6)
+        rows = [
+            {"range": ends, "input_cost_per_token": usd, "output_cost_per_token": 0} for *ends, usd in rows
+        ]
+        tiers = {"tiered_pricing": rows}
+    monkeypatch.setattr(provider, "table_entry", lambda name: entry | tiers)
+    costs = [find_prices("dashscope/any").cost(Usage(tokens)) for tokens in (32_000, 100_000, 300_000)]
+    assert costs == pytest.approx([0.032, 0.2, 1.2])
+
+
+def test_the_repr_of_a_usage_is_that_in_the_keys_of_stored_replies():
+    assert repr(Usage(4, 1, 2, 3, hour_write=2)) == "Usage(input=4, cache_read=1, cache_write=2, output=3)"

@@ -180,7 +180,7 @@ def test_each_iteration_of_a_compaction_is_billed_with_its_own_cache_reads():
         server.script = [Raw(body | {"content": [block], "usage": usage})]
         view = View("", (Message("user", "Hello."),), provider_edit=ProviderEdit("compact"))
         reply = ApiModel(name=HAIKU, api_base=server.url).complete(view, 0)
-    assert reply.usage == Usage(input=4300, cache_read=4000, cache_write=100, output=60)
+    assert Usage() + reply.usage == Usage(input=4300, cache_read=4000, cache_write=100, output=60)
 
 
 @pytest.mark.parametrize("name", [LUNA, "openai/responses/my-model"])
