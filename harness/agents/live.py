@@ -17,6 +17,7 @@ from context_trials.harness.core.errors import BadInput, Halt, SandboxError
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
 from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, stopping
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.models.passthrough import Passthrough
 from context_trials.harness.models.provider import bare_name
@@ -28,9 +29,10 @@ from context_trials.harness.wire.request import Request
 
 
 class LiveAgent:
-    def __init__(self, recipe: Recipe, process: AgentProcess, gateway: Gateway) -> None:
+    def __init__(self, recipe: Recipe, process: AgentProcess, gateway: Gateway, secrets: Secrets) -> None:
         self._recipe, self._process, self._gateway, self._meter = recipe, process, gateway, gateway.meter
         self._model = self._meter.models.live[None]
+        self._secrets = secrets
         self._passthrough = None if recipe.translate else Passthrough.to(self._model)
         self._packer, self._translator = RequestPacker(), Translator()
         self.listener = Listener(process.socket_path, self._respond)
@@ -108,7 +110,7 @@ class LiveAgent:
             return _json(MESSAGES.write_error(404, f"Context Trials has no route {path[:100]}"), 404)
         passes = self._passthrough is not None and self._passthrough.speaks(codec)
         try:
-            request = self._read(codec, http.body, passes)
+            request = self._read(codec, self._secrets.blank(http.body), passes)
         except BadInput as error:
             self.warnings.append(f"a request of the agent's was refused: {error}"[:300])
             return _json(codec.write_error(400, str(error)), 400)

@@ -11,6 +11,7 @@ from typing import Literal
 from urllib.parse import quote, unquote_to_bytes
 
 from context_trials.harness.core.errors import SandboxError
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.workspace import Workspace, remove_path
 
 MAX_DIFF_BYTES = 50_000_000  # before compression
@@ -44,7 +45,7 @@ def snapshot(root: Path) -> Snapshot:
     return found
 
 
-def diff_since(before: Snapshot, root: Path) -> Diff | None:
+def diff_since(before: Snapshot, root: Path, secrets: Secrets) -> Diff | None:
     """None if it is too large to store, or holds a file that cannot be read."""
     now = snapshot(root)
     changed = {name: status for name, status in now.items() if before.get(name) != status}
@@ -52,7 +53,7 @@ def diff_since(before: Snapshot, root: Path) -> Diff | None:
         return None
     diff = {name: Change("removed") for name in before if name not in now}
     try:
-        diff |= {name: _read(root / _path(name), status[0]) for name, status in changed.items()}
+        diff |= {name: _read(root / _path(name), status[0], secrets) for name, status in changed.items()}
     except OSError:
         return None
     return dict(sorted(diff.items()))
@@ -71,12 +72,12 @@ def apply_diff(diff: Diff, workspace: Workspace) -> None:
         raise SandboxError(f"the agent's changes could not be applied again: {error.strerror}") from error
 
 
-def _read(path: Path, mode: int) -> Change:
+def _read(path: Path, mode: int, secrets: Secrets) -> Change:
     if stat.S_ISDIR(mode):
         return Change("folder", mode=mode & 0o777)
     if stat.S_ISLNK(mode):
         return Change("link", _packed(os.fsencode(path.readlink())))
-    return Change("file", _packed(path.read_bytes()), mode & 0o777)
+    return Change("file", _packed(secrets.blank(path.read_bytes())), mode & 0o777)
 
 
 def _write(path: Path, change: Change) -> None:

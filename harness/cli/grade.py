@@ -17,7 +17,8 @@ from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.outputs import read_marker, refuse_outside_links
 from context_trials.harness.core.process import awaited, workers
-from context_trials.harness.core.settings import digest, without_secrets
+from context_trials.harness.core.secrets import without_secrets
+from context_trials.harness.core.settings import digest
 from context_trials.harness.core.task import Grade, Suite
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.study.unit import SANDBOX_ATTEMPTS

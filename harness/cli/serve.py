@@ -1,7 +1,6 @@
 """context-trials serve"""
 
 import argparse
-import json
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -19,6 +18,7 @@ from context_trials.harness.proxy.options import ServeOptions
 from context_trials.harness.proxy.recording import Recorder
 from context_trials.harness.proxy.server import Server
 from context_trials.harness.proxy.sessions import Sessions
+from context_trials.harness.proxy.vendors import VENDORS, agent_commands, vendor_at
 from context_trials.harness.store.schema import ArmRecord
 from context_trials.harness.study.plan import Arm
 from context_trials.harness.study.provenance import this_launch
@@ -36,7 +36,9 @@ def main(arguments: argparse.Namespace) -> int:
             stack = tuple(map(fingerprint, arm.stack))
             identity = fingerprint(stack, options.window)
             record = ArmRecord(arm.strategy, options.window or 0, identity, stack, tuple(arm.config))
-            recorder = Recorder(Path(options.out).expanduser(), record, this_launch(), _say)
+            recorder = Recorder(
+                Path(options.out).expanduser(), record, this_launch(), sessions.secrets, sessions.say
+            )
             cleanup.enter_context(recorder.running())
             sessions.on_change = recorder.changed
         print(_introduction(arm, options, server.url), flush=True)
@@ -66,21 +68,20 @@ def _read_settings(overrides: Sequence[str], config_dir: str | None) -> tuple[Ar
 
 
 def _introduction(arm: Arm, options: ServeOptions, url: str) -> str:
-    codex = f'{{name="proxy",base_url="{url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
-    providers = {name: {"options": {"baseURL": f"{url}/v1"}} for name in ("anthropic", "openai")}
-    opencode = json.dumps({"provider": providers}, separators=(",", ":"))
+    """Each line redirects one vendor, so that no agent sends the upstream another vendor's key."""
     window = f" at window={options.window}" if options.window else ""
-    return f"""\
-Serving {arm.strategy}{window} on {url}, in front of {options.upstream}.
-Start your agent with its usual key:
-
-  Claude Code     ANTHROPIC_BASE_URL={url} claude
-  Codex           codex -c model_provider=proxy -c 'model_providers.proxy={codex}'
-  opencode        OPENCODE_CONFIG_CONTENT='{opencode}' opencode
-  mini-swe-agent  OPENAI_API_BASE={url}/v1 ANTHROPIC_API_BASE={url} mini
-  any other       OPENAI_BASE_URL={url}/v1 or ANTHROPIC_BASE_URL={url}
-
-Ctrl-C stops it."""
+    lines = [f"Serving {arm.strategy}{window} on {url}, in front of {options.upstream}."]
+    known = vendor_at(options.upstream)
+    for vendor in [known] if known else VENDORS.values():
+        if known:
+            lines.append(f"Start your agent with its usual {vendor.title} key:\n")
+        else:
+            lines.append(
+                f"If it speaks {vendor.title}'s protocol, set {vendor.key_variable} to its key, and start:\n"
+            )
+        lines += (f"  {agent:<15} {command}" for agent, command in agent_commands(vendor, url).items())
+        lines.append("")
+    return "\n".join([*lines, "Ctrl-C stops it."])
 
 
 def _say(line: str) -> None:

@@ -11,7 +11,8 @@ import pandas as pd
 from context_trials.harness.analysis.pairing import GROUP, group_title
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say
-from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.errors import BadInput, Halt
+from context_trials.harness.core.files import lines
 from context_trials.harness.core.notices import printable
 from context_trials.harness.report.episode import transcript
 from context_trials.harness.report.episode.facts import FactFinder
@@ -78,10 +79,11 @@ def _save(path: Path, page: bytes) -> None:
     try:
         if path.is_symlink() or (path.exists() and not OUR_PAGE.search(path.read_bytes())):
             raise BadInput(f"--html: {path} is not a page that show wrote. Choose another name")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(page)
+        lines.replace(path, page)
+    except Halt as error:
+        raise BadInput(f"--html: {error}") from None
     except OSError as error:
-        raise BadInput(f"--html: cannot write {path}: {error.strerror}") from None
+        raise BadInput(f"--html: cannot read {path}: {error.strerror}") from None
     say(f"The page is {path}.")
 
 

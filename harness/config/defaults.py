@@ -10,7 +10,7 @@ from omegaconf import MISSING
 
 from context_trials.harness.config.build import find_class
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.settings import without_secrets
+from context_trials.harness.core.secrets import without_secrets
 
 
 def with_defaults(node: Any) -> Any:

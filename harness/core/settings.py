@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import inspect
 import json
-import re
 import reprlib
 from collections.abc import Mapping
 from functools import cache
@@ -14,6 +13,9 @@ from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 import pydantic
 
 from context_trials.harness.core.renamed import recorded_name
+from context_trials.harness.core.secrets import HIDDEN as HIDDEN
+from context_trials.harness.core.secrets import secrets_in as secrets_in
+from context_trials.harness.core.secrets import without_secrets as without_secrets
 
 T = TypeVar("T")
 
@@ -23,9 +25,6 @@ INCIDENTAL = {"incidental": True}
 # Field metadata for what `content_hash` covers and `fingerprint` does not. Released run folders are found by
 # their fingerprints, so a field that is added to a task or a model's record must not change those.
 CONTENT_ONLY = {"content_only": True}
-HIDDEN = "[hidden]"
-_SECRET = r"(?i)(.*[._-])?(api_?key|key|token|secret|password|credentials|authorization|headers)"
-_IN_URL = r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[?&_-]key=)|(?<=[?&_]token=))[^&\s]+"
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,))
@@ -52,26 +51,6 @@ def explain(error: pydantic.ValidationError, prefix: str = "") -> str:
     if first["type"] in ("value_error", "missing"):
         return f"{where}: {first['msg'].removeprefix('Value error, ')}".removeprefix(": ")
     return f"{where}: {first['msg']}, not {reprlib.repr(first['input']):.80}"
-
-
-def secrets_in(value: Any, secret: bool = False) -> list[str]:
-    """What `without_secrets` would blank, so that it can be taken out of a provider's message too."""
-    if isinstance(value, Mapping):
-        named = ((item, secret or bool(re.fullmatch(_SECRET, str(key)))) for key, item in value.items())
-        return [found for item, hidden in named for found in secrets_in(item, hidden)]
-    if not isinstance(value, str):
-        return []
-    return [value, *value.split()[1:]] if secret else [match[0] for match in re.finditer(_IN_URL, value)]
-
-
-def without_secrets(value: Any) -> Any:
-    """Config data with keys and passwords blanked."""
-    if isinstance(value, Mapping):
-        hidden = {key: HIDDEN for key, item in value.items() if item and re.fullmatch(_SECRET, str(key))}
-        return {key: hidden.get(key) or without_secrets(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [without_secrets(item) for item in value]
-    return re.sub(_IN_URL, HIDDEN, value) if isinstance(value, str) else value
 
 
 def digest(*parts: str) -> str:

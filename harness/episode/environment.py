@@ -21,6 +21,7 @@ from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Halt, NotRecorded, SandboxError, Stop, short_traceback
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Reply
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.task import Attempt, Grade, Step, Task
 from context_trials.harness.core.tool import Result, Tool, cap
@@ -120,6 +121,7 @@ class Environment:
     judge: Callable[[View, str | None], Reply]
     warn: Callable[[str], None]
     cleanup: ExitStack
+    secrets: Secrets = field(default_factory=Secrets)
     seconds: float = 0.0
     overlap_seconds: float | None = None  # what running worktrees side by side would have saved
     actions: list[tuple[str, Mapping[str, object]]] = field(default_factory=list)
@@ -175,8 +177,11 @@ class Environment:
                 )
             except OSError as error:  # such as a name that is too long. The real path is not shown
                 result = Result(f"Error: {error.strerror}", True, name)
+            text = cap(
+                self.secrets.blank(result.text), self.max_chars
+            )  # in this order, or half a key could stay
             # A file name that is not UTF-8 holds characters that no provider accepts.
-            result = replace(result, text=cap(result.text, self.max_chars).encode(errors="replace").decode())
+            result = replace(result, text=text.encode(errors="replace").decode())
             return Timed(result, round(time.monotonic() - start, 4))
 
         def failed(error: Exception) -> Timed:
@@ -250,7 +255,8 @@ class Environment:
         """Made and journalled, or else read from the journal, and `redo` waits for a workspace."""
         value = self.journal.get(kind, key, shape)
         if value is None:
-            value = make()
+            # Before the model sees it too, so that a replay with no key sends the same requests.
+            value = self.secrets.blank(make())
             self.journal.put(kind, key, value)
         elif redo:
             self._waiting.append(redo)

@@ -92,9 +92,10 @@ class OutsideLoop:
         if world is None or world.agent is None:
             raise NotRecorded("the agent's session is not in the journal")
         workspace, cleanup = self._environment.workspace, self._environment.cleanup
+        secrets = self._environment.secrets
         if self._running is None:
             process = cleanup.enter_context(agent_process(world.agent, workspace))
-            self._running = LiveAgent(world.agent.recipe, process, self._gateway), process
+            self._running = LiveAgent(world.agent.recipe, process, self._gateway, secrets), process
             cleanup.enter_context(closing(self._running[0].listener))
         agent, process = self._running
         before, killed, stop = snapshot(workspace.root), "", None
@@ -109,10 +110,10 @@ class OutsideLoop:
             process.stop()  # or it could change the workspace while that is graded
         step = StoredStep(
             tuple(agent.requests),
-            diff_since(before, workspace.root),
-            stdout,
+            diff_since(before, workspace.root, secrets),
+            secrets.blank(stdout),
             killed,
-            tuple(dict.fromkeys(agent.warnings)),
+            tuple(dict.fromkeys(secrets.blank(agent.warnings))),
             agent.read_transcript,
             round(agent.seconds, 4),
         )

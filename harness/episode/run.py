@@ -11,6 +11,7 @@ from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Overflow, ProviderError, Stop, StrategyError, short_traceback
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter, Reply
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.strategy import Setup, Strategy, overrides
 from context_trials.harness.core.task import Grade
@@ -59,7 +60,7 @@ def run_episode(
             stop = error
     outline, meter, trace = job.outline, loop.meter, loop.meter.trace
     if isinstance(stop, StrategyError) and stop.__cause__:
-        trace.traceback = short_traceback(stop.__cause__)
+        trace.traceback = environment.secrets.blank(short_traceback(stop.__cause__))
     trace.transcripts = [list(map(meter.part_number, context.all_messages)) for context in loop.contexts]
     columns: dict[str, Any] = dict(outline.labels)
     if isinstance(loop, OutsideLoop):
@@ -99,8 +100,9 @@ def start_episode(
 
     with ExitStack() as cleanup:
         path = digest(outline.world, str(seed), scope)
+        secrets = Secrets.of_models(models.live.values())
         environment = Environment(
-            world, journal, outline, path, terms.max_result_chars, judge, meter.warn, cleanup
+            world, journal, outline, path, terms.max_result_chars, judge, meter.warn, cleanup, secrets
         )
         if outline.agent:
             yield OutsideLoop(meter, environment, job.stack, job.arm, terms), environment
@@ -255,7 +257,7 @@ def _measure(
         counted_tokens=sum(call.counted for call in answered),
         priced_read_tokens=bill.priced.cache_read,
         priced_write_tokens=bill.priced.cache_write,
-        detail=_for_table(str(stop or "")[:500], 500),
+        detail=_for_table(environment.secrets.blank(str(stop or ""))[:500], 500),
         commit=job.commit,
         columns=columns,
         steps=tuple(steps),

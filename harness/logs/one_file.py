@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput, Overflow
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.logs.branches import play_with_branches, waits
 from context_trials.harness.logs.breaks import find_breaks
 from context_trials.harness.logs.builder import MALFORMED
@@ -83,7 +84,9 @@ class Replayer:
         calibration = Calibration(prepared, uncut.meter.requests)
         full = add_up(uncut, calibration)
         about = log_row(prepared, full, check_on_later_calls(prepared, uncut.meter.requests))
-        result = LogResult(about, log.id, log.parent, log.entries[0].message.content[:REQUEST_CHARS])
+        secrets = Secrets.of_models(self.writers.live.values())
+        request = secrets.blank(log.entries[0].message.content)[:REQUEST_CHARS]
+        result = LogResult(about, log.id, log.parent, request)
         result.turns["full"] = full.turns
         result.pauses += find_breaks(uncut, calibration, given.summary_tokens or MAX_RESERVED)
         result.spending = spending(prepared, calibration)
@@ -95,7 +98,8 @@ class Replayer:
             except NotReplayable as why:
                 result.impossible[arm.strategy or arm.name] = str(why)
             else:
-                result.rows.append(row(arm, None if arm.full_window else windows[arm.name], totals, about))
+                priced = row(arm, None if arm.full_window else windows[arm.name], totals, about)
+                result.rows.append(priced._replace(note=secrets.blank(priced.note)))
                 result.turns[arm.name] = totals.turns
         return result
 

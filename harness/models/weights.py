@@ -50,7 +50,7 @@ def _converted(hub: Any, name: str, revision: str | None, quantization: str, pre
         source = Path(hub.snapshot_download(name, revision=commit, allow_patterns=wanted))
         _convert(source, path, pre_tokenizer, quantization)
 
-    return cached(f"models/{name.replace('/', '--')}-{commit}-{quantization}.gguf", make)
+    return cached(f"models/{name.replace('/', '--')}-{commit}-{quantization}.gguf", make, shared=True)
 
 
 def _convert(source: Path, target: Path, pre_tokenizer: str, quantization: str) -> None:

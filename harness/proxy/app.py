@@ -90,6 +90,7 @@ class Proxy:
         if self.open_requests > MAX_REQUESTS:
             raise Refused(503, f"more than {MAX_REQUESTS} requests are open")
         url = self._url(incoming.scope)
+        self.sessions.secrets.add_from_request([*incoming.headers.items(), *url.params.multi_items()])
         headers = _end_to_end(incoming.headers.raw, also={b"host", b"content-length", b"expect"})
         content, turn = await _read_body(incoming), None
         hang_up = asyncio.ensure_future(incoming.receive())  # the body has been read, so only that can come
@@ -156,7 +157,7 @@ class Proxy:
         try:
             turn = self.sessions.prepare(call)
         except Exception as error:  # a fault of ours must not stop the user's work
-            return self._pass_on(content, call.without_secrets(repr(error)))
+            return self._pass_on(content, repr(error))
         return turn, content if turn.body is None else json.dumps(turn.body).encode()
 
     def _pass_on(self, content: bytes, why: str) -> tuple[None, bytes]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput, Halt
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.proxy.session import Session
 from context_trials.harness.store.folder import RunFolder
@@ -18,8 +19,11 @@ SAVE_SECONDS = 2.0
 
 
 class Recorder:
-    def __init__(self, out: Path, arm: ArmRecord, launch: Launch, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, out: Path, arm: ArmRecord, launch: Launch, secrets: Secrets, say: Callable[[str], None]
+    ) -> None:
         self._folder, self._arm, self._launch, self._say = RunFolder(out), arm, launch, say
+        self._secrets = secrets
         self._changed: set[Session] = set()
         self._lock = threading.Lock()
 
@@ -73,7 +77,7 @@ class Recorder:
             meter.trace.transcripts = [list(map(meter.part_number, transcript))]
             trace, episode = dump(meter.trace), _episode(key, session)
         file = self._folder.journal_file(cell.unit_key(task, 0))
-        file.write("trace", key, trace)
+        file.write("trace", key, self._secrets.blank(trace))
         file.seal()
         self._folder.add([replace(episode, commit=self._launch.commit)])
 

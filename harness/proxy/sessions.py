@@ -11,6 +11,7 @@ from context_trials.harness.context.threads import Threads
 from context_trials.harness.core.errors import BadInput, Stop, StrategyError
 from context_trials.harness.core.messages import Message, View
 from context_trials.harness.core.model import Reply
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides, refusal_outside_loop
 from context_trials.harness.proxy.options import ServeOptions
 from context_trials.harness.proxy.session import Session, Turn
@@ -34,7 +35,9 @@ class Sessions:
                 "strategy=native is your agent's own compaction, which a proxy cannot set. Set its threshold "
                 "in the agent, and use strategy=none here to see what it spends"
             )
-        self.stack, self.options, self.say = stack, options, say
+        self.stack, self.options, self._say = stack, options, say
+        # Every client's, since one session may read the key of another. They stay in memory.
+        self.secrets = Secrets.of_models(())
         self.spending = Spending()
         self.on_change: Callable[[Session], None] = lambda session: None
         # With no strategy nothing is cut, so there is no window to hold a request to.
@@ -52,6 +55,9 @@ class Sessions:
     def all(self) -> list[Session]:
         with self._lock:
             return self._threads.all
+
+    def say(self, line: str) -> None:
+        self._say(self.secrets.blank(line))
 
     def prepare(self, call: ClientCall) -> Turn:
         """It blocks while a strategy writes a summary, but holds up no other session."""

@@ -10,6 +10,7 @@ import httpx
 from context_trials.harness.core.errors import ProviderError, Rejected
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import ModelInfo, Reply
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
 from context_trials.harness.models.client import litellm
 from context_trials.harness.models.provider import find_logged_prices
@@ -23,7 +24,6 @@ from context_trials.harness.wire.request import Request
 
 TOKENIZER = ApiModel(name=COUNTING_ONLY)
 UNKNOWN_LIMIT = 0
-SHORTEST_SECRET = 8  # characters
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,9 @@ class ClientCall:
 
     def without_secrets(self, text: str) -> str:
         """A provider's error may quote the key."""
-        names = ("auth", "key", "token", "cookie", "secret")
-        values = [value for name, value in self.headers.items() if any(word in name for word in names)]
-        for word in " ".join([*values, *self.url.params.values()]).split():
-            if len(word) >= SHORTEST_SECRET:
-                text = text.replace(word, "***")
-        return text
+        secrets = Secrets()
+        secrets.add_from_request([*self.headers.items(), *self.url.params.multi_items()])
+        return secrets.blank(text)
 
 
 class UpstreamModel:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from context_trials.harness.analysis.tables import csv_text
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files import lines
+from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.outputs import report_files
 from context_trials.harness.report import drawing
 from context_trials.harness.report.content import Content
@@ -64,8 +64,8 @@ def write_report(content: Content, out: Path, episode_bytes: int = MAX_BYTES) ->
     earlier = report_files(out)
     _refuse_to_overwrite(out, files, earlier, sources)
     try:
-        for folder in {(out / name).parent for name in files}:
-            folder.mkdir(parents=True, exist_ok=True)
+        for folder in sorted({(out / name).parent for name in files}):
+            private.make_folder(folder)
     except OSError as error:
         raise BadInput(f"--out: cannot write to {out}: {error.strerror}") from None
     for name, data in files.items():

@@ -1,6 +1,7 @@
 """A run folder: its manifest, its finished episodes, its payments and its journals."""
 
 import json
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,18 @@ from typing import Any
 import filelock
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files import lines
+from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.outputs import refuse_outside_links
 from context_trials.harness.store.journal import Journal, JournalFile
 from context_trials.harness.store.merge import merge_plans
 from context_trials.harness.store.payments import price_old_calls, unpriced_models
 from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, Manifest, Upgrade, dump, load
 from context_trials.harness.store.texts import Texts
+
+OWN_ENTRIES = re.compile(
+    r"\.lock|run\.json|journals|texts|report|predictions|(episodes|payments)\.jsonl"
+    r"|(episodes|steps|leaderboard|probes|stopping)\.csv"
+)
 
 
 class RunFolder:
@@ -99,12 +105,14 @@ class RunFolder:
         self.check_usable()
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
+            private.make_folder(self.path)
             lock.acquire()
         except filelock.Timeout:
             raise BadInput(f"another run is writing to {self.path}: wait, or choose another out=") from None
         except OSError as error:
             raise BadInput(f"out: cannot write to {self.path}: {error.strerror}") from None
         try:
+            self._make_private()
             old = RunFolder(self.path).manifest if self.has_run else Manifest(FORMAT)
             if late := self.late_payments(cells):
                 lines.append(self.path / "payments.jsonl", late)
@@ -112,10 +120,19 @@ class RunFolder:
             plan, unpriced = merge_plans(old.cells, cells), tuple(sorted(unpriced_models(old, cells)))
             self._write_manifest(Manifest(FORMAT, (*old.launches, launch), plan, upgrade, unpriced))
             with lines.writing(self.path):
-                (self.path / "journals").mkdir(exist_ok=True)
+                private.make_folder(self.path / "journals")
             yield
         finally:
             lock.release()
+
+    def _make_private(self) -> None:
+        """Earlier releases left it to the umask. A folder with files of the user's own keeps its mode."""
+        entries = list(self.path.iterdir())
+        ours = [entry for entry in entries if OWN_ENTRIES.fullmatch(entry.name)]
+        for entry in ours:
+            private.restrict(entry)
+        if ours == entries:
+            private.restrict(self.path)
 
     def record_stopping(self, cells: Sequence[Cell]) -> None:
         """Note in the plan how far `stop_early` has taken these cells. The folder must be launched."""

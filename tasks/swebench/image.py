@@ -74,7 +74,8 @@ class Image:
         apply = " || ".join([ways[0], *retries, "git apply --check --reverse /grading/patch.diff"])
         script = f'log=$( {{ {apply}; }} 2>&1) || {{ echo "$log"; exit {NOT_APPLIED}; }}\n'
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name).resolve()
+            folder = Path(name, "grading").resolve()  # open to the container, inside one that is private
+            folder.mkdir()
             folder.chmod(0o755)
             (folder / "patch.diff").write_bytes(as_bytes(patch))
             (folder / "eval.sh").write_bytes(spec.eval_script.encode())

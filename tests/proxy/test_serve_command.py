@@ -10,10 +10,15 @@ from pathlib import Path
 
 import httpx
 import pytest
-from histories import history, request_body
+from fake_server import Say
+from histories import history, request_body, tool_turn
+from scripted import filler
 
+from context_trials import Strategy
+from context_trials.harness.cli.serve import _introduction, _read_settings
 from context_trials.harness.logs.formats.episodes import read_run
 from context_trials.harness.proxy.server import Server
+from context_trials.harness.wire.protocols import CODECS
 
 KEY = "sk-the-clients-own-key"
 
@@ -40,7 +45,8 @@ def test_a_signal_stops_it_with_its_sessions_saved(server, stop):
     assert process.returncode == 0 and len(log.calls) == 11
 
 
-def test_recorded_sessions_are_shown_and_replayed_and_hold_no_key(server, cli, monkeypatch):
+def serve_once(monkeypatch, work):
+    """`serve` then stops as soon as `work` is done."""
     run = Server.run
 
     def run_for_one_job(proxy):
@@ -53,16 +59,81 @@ def test_recorded_sessions_are_shown_and_replayed_and_hold_no_key(server, cli, m
             thread.join()
 
     monkeypatch.setattr(Server, "run", run_for_one_job)
+
+
+def stored(folder):
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return b"".join(gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in files)
+
+
+def test_recorded_sessions_are_private_and_are_shown_and_replayed(server, cli, monkeypatch):
+    serve_once(monkeypatch, work)
     settings = f"strategy=compact window=3000 upstream={server.url} port=0 out=sessions"
     status, printed, _ = cli("serve", *settings.split())
     assert status == 0 and re.search(r"ANTHROPIC_BASE_URL=http://127.0.0.1:\d+ claude", printed)
-    for file in filter(Path.is_file, Path("sessions").rglob("*")):
-        data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-        assert KEY.encode() not in data
+    assert KEY.encode() not in stored("sessions") and Path("sessions").stat().st_mode & 0o777 == 0o700
     status, shown, _ = cli("show", "sessions", "session-1/compact")
     assert status == 0 and "Compact" in shown
     (log,) = read_run(Path("sessions"))
     assert [bool(call.usage) for call in log.calls] == [False, False, True, True] + [False] * 7
+
+
+@pytest.mark.parametrize(
+    ("protocol", "carried"),
+    [
+        ("messages", {"headers": {"x-api-key": KEY}}),
+        ("responses", {"headers": {"authorization": f"Bearer {KEY}"}}),
+        ("chat", {"headers": {"api-key": KEY}}),
+        ("chat", {"headers": {"x-goog-api-key": KEY}}),
+        ("chat", {"headers": {"cookie": f"theme=light; session={KEY}; x=1"}}),
+        ("chat", {"params": {"key": KEY, "api-version": "2024-10-21"}}),
+    ],
+)
+def test_the_clients_key_is_sent_on_but_is_blanked_wherever_it_is_recorded(
+    server, cli, monkeypatch, protocol, carried
+):
+    def work(url):
+        items = history(protocol, 0, f"Use {KEY}.")
+        for turn in range(10):
+            items += tool_turn(protocol, {f"c{turn}": f"2024-10-21 {KEY} {filler(400)}"}, {"grep": KEY})
+            path = f"{url}/v1{CODECS[protocol].path}"
+            httpx.post(path, json=request_body(protocol, items), timeout=60, **carried).raise_for_status()
+
+    server.script = [Say(f"The key is {KEY}.")]  # in every reply and every summary
+    serve_once(monkeypatch, work)
+    settings = f"strategy=compact window=3000 upstream={server.url} port=0 out=sessions"
+    status, *printed = cli("serve", *settings.split())
+    assert status == 0 and all(KEY in str(body) and "[hidden]" not in str(body) for body in server.requests)
+    status, shown, _ = cli("show", "sessions", "session-1/compact")
+    assert status == 0 and "Compact" in shown and "2024-10-21 [hidden]" in shown
+    assert KEY.encode() not in stored("sessions") + "".join(printed).encode()
+    (log,) = read_run(Path("sessions"))
+    assert len(log.calls) >= 10
+
+
+def test_a_line_for_the_terminal_is_blanked(serve):
+    class Quoting(Strategy):
+        def due(self, view, ctx):
+            raise ValueError(view.messages[0].content)
+
+    served = serve(Quoting())
+    served.post("chat", history("chat", 9, f"Use {served.key}."))
+    assert "Use [hidden]." in str(served.lines) and served.key not in str(served.lines)
+
+
+@pytest.mark.parametrize(
+    ("upstream", "vendors"),
+    [
+        ("https://api.anthropic.com", {"anthropic"}),
+        ("https://api.openai.com/", {"openai"}),
+        ("http://127.0.0.1:4000", {"anthropic", "openai"}),
+    ],
+)
+def test_each_printed_line_redirects_only_the_upstreams_vendor(upstream, vendors):
+    printed = _introduction(*_read_settings([f"upstream={upstream}"], None), "http://127.0.0.1:8787")
+    commands = [line.lower() for line in printed.splitlines() if line.startswith("  ")]
+    named = [re.findall("anthropic|openai", command) for command in commands]
+    assert sorted(named) == sorted([vendor] for vendor in vendors for _ in range(4))
 
 
 @pytest.mark.parametrize(

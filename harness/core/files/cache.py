@@ -8,15 +8,29 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from context_trials.harness.core.files import private
+
 
 def cache_root() -> Path:
     root = Path(os.environ.get("CONTEXT_TRIALS_CACHE") or platformdirs.user_cache_dir("context-trials"))
     return root.expanduser().absolute()
 
 
-def cached(name: str, make: Callable[[Path], object], valid: Callable[[Path], bool] = Path.exists) -> Path:
-    """The file or folder `name`, made once by `make(path)` even when several processes ask at once."""
+def cached(
+    name: str,
+    make: Callable[[Path], object],
+    valid: Callable[[Path], bool] = Path.exists,
+    shared: bool = False,
+) -> Path:
+    """The file or folder `name`, made once by `make(path)` even when several processes ask at once.
+
+    It may be a copy of the user's code, so other users cannot reach it unless it is `shared`.
+    """
     path = cache_root() / name
+    if not shared:
+        # The folder around it is closed, since a copy must keep its own modes.
+        private.make_folder(path.parent)
+        private.restrict(path.parent)
     finished = path.with_name(f"{path.name}.finished")
     if finished.exists() and valid(path):
         return path

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from context_trials.harness.core.errors import Halt
+from context_trials.harness.core.files import private
 from context_trials.harness.core.settings import digest
 
 TORN = "torn record"  # what a crash leaves. Its work was done again, or else shows up as missing
@@ -42,7 +43,7 @@ def append(path: Path, records: Iterable[dict[str, Any]]) -> None:
     data = b"".join(map(encode, records))
     with writing(path):
         # Not `open`, which makes twice the system calls. This runs three times a turn.
-        file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, private.FILE_MODE)
         try:
             # After a torn line, the next record must start on a line of its own.
             if (size := os.lseek(file, 0, os.SEEK_END)) and os.pread(file, 1, size - 1) != b"\n":
@@ -53,12 +54,16 @@ def append(path: Path, records: Iterable[dict[str, Any]]) -> None:
             os.close(file)
 
 
-def replace(path: Path, data: bytes) -> None:
-    """Write a whole file, so that a crash leaves the old one or the new one."""
+def replace(path: Path, data: bytes, shared: bool = False) -> None:
+    """Write a whole file, so that a crash leaves the old one or the new one.
+
+    It is the owner's alone, unless it is `shared`, when the umask decides.
+    """
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o777 if shared else private.FOLDER_MODE, parents=True, exist_ok=True)
         try:
+            temporary.touch(0o666 if shared else private.FILE_MODE, exist_ok=False)
             temporary.write_bytes(data)
             temporary.replace(path)
         finally:
