@@ -42,6 +42,7 @@ def run(
 
     Each item of `strategies` is an arm, and a mapping names them. `tasks` may also be a task file.
     `options` are the command's other settings, such as `trials=3` or `**{"tasks.count": 20}`. A list sweeps.
+    The run stops at `budget_usd`, which is $20 unless you set it. None lifts it.
     """
     arms = _named_arms(strategies)
     # An object takes the place of `none` once the config has been built, and so gets its windows.
@@ -54,6 +55,8 @@ def run(
         **options,
     }
     overrides = [f"{key}={_hydra_value(value)}" for key, value in given.items() if value is not None]
+    if options.get("budget_usd", 0) is None:  # any other None leaves the default
+        overrides.append("budget_usd=null")
     for key in options:
         section = key.partition(".")[0]
         if not isinstance({"model": model, "helpers": model, "tasks": tasks}.get(section), NAME):
@@ -74,7 +77,8 @@ def run(
     if outcome.interrupted:
         raise KeyboardInterrupt
     if outcome.halted:
-        notify(f"Stopped: {outcome.halted}. The same call continues the run.")
+        why = outcome.halted.replace("budget_usd=null", "budget_usd=None")
+        notify(f"Stopped: {why}. The same call continues the run.")
     return compare(outcome.folder)
 
 

@@ -34,6 +34,8 @@ class Outcome:
     halted: str = ""  # why the run stopped before its end
     interrupted: bool = False
     damage: Sequence[str] = ()  # damaged records, whose work was done again
+    unanswered_usd: float = 0.0  # the most that calls with no reply may have cost beside `spent_usd`
+    suggested_budget_usd: int = 0  # one that would let the run go on, if the budget stopped it
 
 
 def default_folder(request: Request) -> Path:
@@ -88,7 +90,17 @@ def run_studies(
         except Halt as halt:  # the disk is full
             pool.halted = pool.halted or str(halt)
     damage = tuple(dict.fromkeys(folder.damage))
-    return Outcome(folder.path, cells, pool.errors, folder.spent_usd, pool.halted, pool.interrupted, damage)
+    return Outcome(
+        folder.path,
+        cells,
+        pool.errors,
+        folder.spent_usd,
+        pool.halted,
+        pool.interrupted,
+        damage,
+        pool.budget.unanswered_usd,
+        pool.suggested_budget_usd,
+    )
 
 
 def _name_dropped_arms(earlier: Sequence[Cell], now: Sequence[Cell]) -> None:

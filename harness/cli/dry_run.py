@@ -11,6 +11,7 @@ from context_trials.harness.analysis.power import detectable_difference
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say, say_wrapped
 from context_trials.harness.config.build import Request
+from context_trials.harness.core.budget import Budget
 from context_trials.harness.core.notices import dollars
 from context_trials.harness.models.api import without_key
 from context_trials.harness.report.listing import Listing
@@ -49,9 +50,8 @@ def dry_run(request: Request, out: Path | str) -> None:
     if cap := forecasts[0].cell.terms.episode_budget_usd:
         say(f"episode_budget_usd ends each episode at {dollars(cap)}.")
     if budget is not None:
-        late = folder.late_payments([one.cell for one in forecasts])
-        spent = folder.spent_usd + sum(payment["usd"] for payment in late)
-        say(f"budget_usd stops the run after {dollars(max(0, budget - spent))} more.")
+        for line in _budget_lines(forecasts, folder, budget):
+            say(line)
     say(f"{sum(sum(one.due.values()) for one in forecasts):,} episodes to run, into {out}.")
     for one in forecasts:
         cell = one.cell
@@ -79,6 +79,24 @@ def _headline(forecasts: Sequence[Forecast], priced: bool) -> str:
         return f"Estimate: {middle} input tokens (range {least} to {most}), in {calls} calls."
     least, middle, most = (_rough_dollars(spend.usd + piloted) for spend in (low, likely, high))
     return f"Estimated spend: {middle} (range {least} to {most})."
+
+
+def _budget_lines(forecasts: Sequence[Forecast], folder: RunFolder, budget: float) -> list[str]:
+    cells = [one.cell for one in forecasts]
+    if not any(info.prices for cell in cells for arm in cell.arms for info in cell.models(arm).values()):
+        return []
+    spent = folder.spent_usd + sum(payment["usd"] for payment in folder.late_payments(cells))
+    left = max(0, Budget(budget, lambda: spent, folder.path).left_usd)
+    lines = [f"budget_usd stops the run after {dollars(left)} more."]
+    likely = sum(
+        one.estimate.likely.usd if one.expected_usd is None else one.expected_usd for one in forecasts
+    )
+    if likely > left:
+        lines.append(
+            f"The estimate is over budget_usd={budget:g}, so expect the run to stop early. Raise it, or "
+            "lift it with budget_usd=null."
+        )
+    return lines
 
 
 def _assumptions(one: Forecast) -> list[str]:

@@ -56,8 +56,9 @@ def main(arguments: argparse.Namespace) -> int:
         folder = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
         what = "episodes or their probes" if any(cell.probed for cell in outcome.cells) else "episodes"
         why = f"Stopped: {outcome.halted}" if outcome.halted else f"{outcome.errors} {what} ended in error"
-        if outcome.halted.startswith("budget_usd"):
-            why += ". Raise it in the command below"
+        if outcome.suggested_budget_usd:
+            overrides = [text for text in overrides if not text.lstrip("+").startswith("budget_usd=")]
+            overrides.append(f"budget_usd={outcome.suggested_budget_usd}")
         print(
             f"{why}\nTo continue: {shlex.join(['context-trials', 'run', *folder, *overrides])}",
             file=sys.stderr,

@@ -60,6 +60,8 @@ def summarise(outcome: Outcome) -> None:
     for damage in outcome.damage[:5]:
         warn(f"Note: {damage}, left out")
     spent = f" Spent in this folder: ${outcome.spent_usd:.4f}." if outcome.spent_usd else ""
+    if outcome.unanswered_usd:
+        spent += f" Calls that got no reply may have cost up to ${outcome.unanswered_usd:.4f} more."
     say(f"\nThe tables are in {outcome.folder}.{spent}")
     if small:
         failed_first = all_episodes.sort_values(["success", "reductions"], ascending=[True, False])

@@ -12,6 +12,7 @@ import pydantic
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from context_trials.harness.agents.recipe import Agent, Recipe
+from context_trials.harness.core.budget import DEFAULT_BUDGET_USD
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
@@ -48,7 +49,7 @@ class Options:
     out: str | None = None  # None: results/scratch/LABEL-SUITE-MODEL
     label: str | None = None
     concurrency: Annotated[int, pydantic.Field(gt=0, le=4096)] = 4
-    budget_usd: NonNegativeFloat | None = None  # for the whole run folder
+    budget_usd: NonNegativeFloat | None = DEFAULT_BUDGET_USD  # for the whole run folder. None: no limit
     dry_run: bool = False
     stop_early: bool = False  # drop arms that cannot be picked, and stop once the pick is settled
     margin: Annotated[float, pydantic.Field(ge=0, le=100)] = MARGIN  # the loss that you accept, in points

@@ -3,11 +3,13 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 from typing import Literal
 
 from context_trials.harness.context.calibration import CalibratedCounter
 from context_trials.harness.context.clearing import with_cleared
+from context_trials.harness.core.budget import Account, Budget
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import (
     LimitReached,
@@ -21,6 +23,7 @@ from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter, Model, ModelInfo, Reply
 from context_trials.harness.core.pricing import Bill
 from context_trials.harness.core.settings import digest
+from context_trials.harness.core.worst_case import WorstCase, reserving, send_reserved
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Act, Answer, Call, Note, Trace
 
@@ -40,7 +43,7 @@ class Models:
 
     live: Mapping[str | None, Model]
     info: Mapping[str | None, ModelInfo]
-    before_paying: Callable[[], None] = field(default=lambda: None)  # raises `Halt` to stop the run
+    account: Account = field(default_factory=Budget)  # by default with no limit
 
 
 class Meter:
@@ -131,25 +134,36 @@ class Meter:
         answer = self.journal.get("answer", key, Answer)
         if answer is not None:
             return key, answer
-        self.models.before_paying()
+        with reserving(self.models.account, info.prices) as reservation:
+            answer = self._ask(send or partial(self._complete, model, view, self.seed + repeats), info, blame)
+            fault = self._dropped_prompt(view, answer.reply, info) if answer.reply else None
+            # After a dropped prompt it is kept under another key: once the server is set right, ask again.
+            self.journal.put("answer", digest(key, "dropped") if fault else key, answer)
+            # Only now, since the journal records the payment: the money is never out of the budget's sight.
+            reservation.settle(answer.usd)
+        if fault:
+            raise ProviderError(fault)
+        return key, answer
+
+    def _ask(self, send: Callable[[], Reply], info: ModelInfo, blame: Blame) -> Answer:
         try:
-            reply = send() if send else self.models.live[model].complete(view, self.seed + repeats)
-            if info.prices:
-                answer = Answer(reply, usd=info.prices.cost(reply.usage))
-            else:
-                answer = Answer(reply, unpriced_model=info.hash)
+            reply = send()
         except Overflow as error:
-            answer = Answer(overflow=str(error))
+            return Answer(overflow=str(error))
         except Rejected as error:
             if blame == "nobody":
                 raise ProviderError(str(error)) from None
-            answer = Answer(rejected=str(error) or "rejected")
-        if answer.reply and (fault := self._dropped_prompt(view, answer.reply, info)):
-            # Paid for, but kept under another key: once the server is set right, ask again.
-            self.journal.put("answer", digest(key, "dropped"), answer)
-            raise ProviderError(fault)
-        self.journal.put("answer", key, answer)
-        return key, answer
+            return Answer(rejected=str(error) or "rejected")
+        if info.prices:
+            return Answer(reply, usd=info.prices.cost(reply.usage))
+        return Answer(reply, unpriced_model=info.hash)
+
+    def _complete(self, model: str | None, view: View, seed: int) -> Reply:
+        live, info = self.models.live[model], self.models.info[model]
+        if getattr(live, "reserves_each_try", False):
+            return live.complete(view, seed)
+        worst_case = partial(WorstCase.of_view, view, info.max_output_tokens, info.context_limit)
+        return send_reserved(partial(live.complete, view, seed), worst_case)
 
     def charge(self, model: str | None, view: View, tokens: Sequence[int], reply: Reply) -> None:
         """Put a call on the bill. `tokens` are our counts of `view.parts`."""

@@ -16,12 +16,14 @@ class Stop(Exception):
     """Ends one episode. `reason` becomes its `stop_reason`."""
 
     reason = "error"
+    may_be_billed = True  # if a model call raised it. False where the provider is known to have refused
 
 
 class Overflow(Stop):
     """A view does not fit the window."""
 
     reason = "overflow"
+    may_be_billed = False
 
 
 class LimitReached(Stop):

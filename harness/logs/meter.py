@@ -32,7 +32,7 @@ class ReplayMeter(Meter):
         journal.counts.update(prepared.sizes.known)
         live: dict[str | None, Model] = dict([(None, counting), *writers.live.items()])
         info = dict([(None, lead), *writers.info.items()])
-        super().__init__(Models(live, info, lambda: writers.check_budget(self._next_usd)), journal)
+        super().__init__(Models(live, info, writers), journal)
         self.counter = self._sizes = GrowingCounter(counting, journal.counts)
         self.requests: list[Request] = []
         self._summary_tokens = summary_tokens
@@ -41,7 +41,7 @@ class ReplayMeter(Meter):
         self._prepared = prepared
         self._timed = not shows_cache(prepared)  # otherwise the log says what a pause cost
         self._caches: dict[str, PromptCache] = {}
-        self._turn, self._opened, self._acts, self._stand_ins, self._next_usd = 0, False, 0, 0, 0.0
+        self._turn, self._opened, self._acts, self._stand_ins = 0, False, 0, 0
         self._in_place: View | None = None  # the request that a quoted one stands for
         self._charged_in_place = False
 
@@ -69,13 +69,9 @@ class ReplayMeter(Meter):
         writer = model or DEFAULT_WRITER
         if model is None and writer not in self.models.info:
             return self._stand_in(view, self._summary_tokens(purpose))
-        info = self.models.info.get(writer)
         if view.tools:  # the strategy then quotes the history
             self._in_place, self._charged_in_place = view, False
             raise RequestRejected("the log lacks the agent's own prompt, so its thread cannot be continued")
-        if info and info.prices:
-            most = Usage(self.counter(view), output=info.max_output_tokens)
-            self._next_usd = info.prices.cost(most)
         try:
             reply = super().call(view, purpose, writer, agent, "nobody")  # a replay scores nothing
         except Overflow:

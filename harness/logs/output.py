@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from context_trials.harness.analysis.tables import write_csv
+from context_trials.harness.core.budget import RESERVATIONS
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines
 from context_trials.harness.logs import breaks
@@ -26,6 +27,7 @@ OPENINGS = {
     "spending.csv": ("spending.csv", "file,part,recorded_usd"),
     PAGE: (PAGE, "<title>Context Trials replay</title>"),
     JOURNAL: (JOURNAL, '{"hash":"'),
+    RESERVATIONS: (RESERVATIONS, '{"hash":"'),
 }
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic import ValidationError
 
+from context_trials.harness.core.budget import DEFAULT_BUDGET_USD
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
 from context_trials.harness.core.notices import first_few
@@ -56,7 +57,7 @@ def replay(
     *,
     window: int | None = None,
     model: Model | str | None = None,
-    budget_usd: float | None = None,
+    budget_usd: float | None = DEFAULT_BUDGET_USD,
     out: Path | str | None = None,
     **assumptions: Any,
 ) -> Replays:

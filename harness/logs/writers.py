@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from context_trials.harness.core.errors import BadInput, LimitReached
+from context_trials.harness.core.budget import Budget, OverBudget, require_prices
+from context_trials.harness.core.errors import LimitReached
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.model import Model
 from context_trials.harness.core.notices import notify
@@ -24,22 +25,27 @@ class Writers:
         self.live = {name or DEFAULT_WRITER: model for name, model in models.items()}
         # A log's tokens are not the writer's, so they cannot show that it dropped part of a prompt.
         self.info = {name: replace(model.prepare(), min_prompt_share=0) for name, model in self.live.items()}
-        self.budget_usd = budget_usd  # for all that the journal holds, as a run's is for its folder
-        for info in self.info.values():
-            if budget_usd is not None and not info.prices:
-                raise BadInput(
-                    f"budget_usd needs a price for {info.name}: set model.prices.input and .output"
-                )
+        callers = (
+            ("model" if name == DEFAULT_WRITER else "helpers.NAME", model, self.info[name])
+            for name, model in self.live.items()
+        )
+        require_prices(callers, budget_usd)
         self._journal = out / JOURNAL if out and models else None
         self.records = self._read()
         self.earlier_usd = sum(answer.get("usd") or 0 for answer in self.records.values())
         self.spent_usd = 0.0  # by this replay, as far as the models' prices are known
+        # For all that the journal holds, as a run's is for its folder.
+        self._budget = Budget(budget_usd, lambda: self.earlier_usd + self.spent_usd, out if models else None)
 
-    def check_budget(self, next_usd: float) -> None:
-        """`next_usd` is about the most that the next call can cost."""
-        spent = self.earlier_usd + self.spent_usd
-        if self.budget_usd is not None and spent + next_usd > self.budget_usd:
-            raise LimitReached(f"budget_usd={self.budget_usd:g} leaves no room for the next summary")
+    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
+        """With no room, only the arm ends: those that need no summary can still be replayed."""
+        try:
+            self._budget.reserve(name, most_usd, window_usd)
+        except OverBudget as stop:
+            raise LimitReached(str(stop)) from None
+
+    def settle(self, name: str, paid_usd: float | None) -> None:
+        self._budget.settle(name, paid_usd)
 
     def write(self, kind: str, key: str, answer: Any) -> None:
         self.spent_usd += answer.get("usd") or 0

@@ -2,9 +2,11 @@
 
 import configparser
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.settings import digest, without_secrets
@@ -29,6 +31,11 @@ OTHER_ADDRESSES = {
     "mistral": ("MISTRAL_AZURE_API_BASE",),
     "volcengine": ("ARK_API_BASE",),
 }
+# Providers' own hosts, beside those that litellm lists.
+PROVIDER_HOSTS = re.compile(
+    r"(.+\.)?(openai\.com|anthropic\.com|openrouter\.ai|fireworks\.ai|cerebras\.ai|z\.ai|googleapis\.com"
+    r"|(openai|ai|cognitiveservices)\.azure\.com|databricks\.com)|bedrock.*\.(amazonaws\.com|api\.aws)"
+)
 # What litellm accepts in place of a variable that its own check asks for. Lower case is `model.params`.
 ALTERNATIVES = {
     "AZURE_API_KEY": ("AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN", "azure_ad_token", "AZURE_CLIENT_SECRET"),
@@ -68,14 +75,34 @@ def check_key(name: str, api_base: str | None, params: Mapping[str, Any]) -> Non
         raise BadInput(f"{name} needs {needed} in the environment, or an AWS profile")
 
 
+def is_hosted(provider: str, address: str | None, self_hosted: bool) -> bool:
+    """Whether calls go to a provider's own server. Any other address is taken to be the user's."""
+    addresses = [address] if address else _addresses_in_environment(provider)
+    if not addresses:
+        return not self_hosted
+    listed = set(map(_host, litellm().openai_compatible_endpoints))
+    return any(host in listed or PROVIDER_HOSTS.fullmatch(host) for host in map(_host, addresses))
+
+
 def server_digest(provider: str) -> str:
     """A hash of the address that the environment gives this provider, or "" if it gives none."""
+    addresses = _addresses_in_environment(provider)
+    return digest(*addresses) if addresses else ""
+
+
+def _host(address: str) -> str:
+    try:
+        return urlsplit(address if "//" in address else f"//{address}").hostname or ""
+    except ValueError:
+        raise BadInput(f"the model's address is not a URL: {without_secrets(address)}") from None
+
+
+def _addresses_in_environment(provider: str) -> list[str]:
     prefix = PREFIXES.get(provider, provider.upper())
     names = (f"{prefix}_BASE_URL", f"{prefix}_API_BASE", *OTHER_ADDRESSES.get(provider, ()))
     # Providers differ in which variable wins, so every address that is set counts.
     values = (os.environ.get(name, "").strip().rstrip("/") for name in names)
-    addresses = dict.fromkeys(without_secrets(value) for value in values if value)
-    return digest(*addresses) if addresses else ""
+    return list(dict.fromkeys(without_secrets(value) for value in values if value))
 
 
 def _has_default_aws_profile() -> bool:

@@ -24,8 +24,9 @@ from context_trials.harness.core.settings import (
     settings,
     without_secrets,
 )
+from context_trials.harness.core.worst_case import WorstCase, send_reserved
 from context_trials.harness.models import client, history, provider, server_side, thinking
-from context_trials.harness.models.access import check_key, server_digest
+from context_trials.harness.models.access import check_key, is_hosted, server_digest
 from context_trials.harness.models.faults import TransientError, Unreachable, classify
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.models.replies import empty_reply, read_reply
@@ -36,6 +37,7 @@ COUNTING_ONLY = "openai/gpt-4o"  # whose tokenizer counts when no model is given
 MESSAGE_FRAMING, CALL_FRAMING, TOOL_FRAMING, REQUEST_FRAMING = 4, 8, 8, 3
 COUNT_CHUNK = 4096  # characters counted at a time, since the tokenizer is quadratic in an unbroken run
 MAX_WAIT_SECONDS = 600
+UNLISTED_LIMIT = 4  # times `context_limit`: the longest prompt that a model outside litellm's table may bill
 RESERVED_PARAMS = re.compile("model|messages|input|tools|max_(completion_)?tokens|stream|n|(num|max)_retries")
 SELF_HOSTED = ("ollama", "ollama_chat", "hosted_vllm", "lm_studio", "llamafile")
 KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
@@ -46,6 +48,7 @@ STRICT_ROLES = re.compile(r"stral|mixtral|gemma", re.IGNORECASE)  # Mistral, Dev
 class ApiModel:
     version: ClassVar[int] = 1
     one_at_a_time: ClassVar[bool] = False
+    reserves_each_try: ClassVar[bool] = True  # so the meter does not reserve for the call as a whole
 
     name: str  # as litellm writes it: provider/model
     api_base: str | None = None
@@ -77,7 +80,6 @@ class ApiModel:
         thinking.check_budget(self.name, self.max_output_tokens, self.reasoning_effort, self.params)
         client.load_tokenizer(self._bare_name)
         _ = self._throttle, self._per_thread  # made now, or each thread could make its own
-        has_address = self.api_base or self.params.get("api_base") or self.params.get("base_url")
         return ModelInfo(
             self.name,
             fingerprint(self, without_secrets(self.params), self._ollama_params),
@@ -88,9 +90,14 @@ class ApiModel:
             estimated_counts=True,
             thinking_bound=self.thinking_bound,
             keeps_old_thinking=thinking.keeps_old_thinking(self.name),
-            server="" if has_address else server_digest(self._provider),
+            server="" if self._address else server_digest(self._provider),
             features=server_side.features(self.name),
         )
+
+    @property
+    def hosted(self) -> bool:
+        """Whether a provider bills its calls, so that a budget needs its price."""
+        return is_hosted(self._provider, self._address, self._provider in SELF_HOSTED)
 
     @property
     def thinking_bound(self) -> bool:
@@ -125,7 +132,8 @@ class ApiModel:
             responses = True
             self._adapt_to_responses(request)
             if edit:
-                return self.with_retries(partial(self._compact, server_side.for_compact(request)), view)
+                request = server_side.for_compact(request)
+                return self.with_retries(partial(self._compact, request), view, request)
             request = server_side.for_responses(request)
         elif server_cuts:
             request = server_side.for_claude(request, edit)
@@ -133,10 +141,10 @@ class ApiModel:
             self._adapt_to_responses(request)
         elif self._takes_seed:
             request.setdefault("seed", seed)
-        return self.with_retries(partial(self._send, request, responses, edit), view)
+        return self.with_retries(partial(self._send, request, responses, edit), view, request)
 
-    def with_retries(self, send: Callable[[], Reply], view: View) -> Reply:
-        """Call `send` within the rate limits, and again after a fault that may pass."""
+    def with_retries(self, send: Callable[[], Reply], view: View, request: Mapping[str, Any]) -> Reply:
+        """Call `send` within the rate limits and the budget, and again after a fault that may pass."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(self.retries + 1),
@@ -145,15 +153,32 @@ class ApiModel:
         )
         tokens = Counter(self)(view) + self.max_output_tokens if self.tokens_per_minute else 0
         try:
-            return retrying(self._timed, send, tokens)
+            return retrying(self._try_once, send, tokens, partial(self._worst_case, request, view))
         except Unreachable as error:
             raise Halt(f"no connection to {self.name} in {self.retries + 1} tries: {error}") from None
 
-    def _timed(self, send: Callable[[], Reply], tokens: int) -> Reply:
-        with self._throttle.turn(tokens):
+    def _try_once(self, send: Callable[[], Reply], tokens: int, worst_case: Callable[[], WorstCase]) -> Reply:
+        def timed() -> Reply:
             start = time.monotonic()
             reply = send()
-        return replace(reply, seconds=round(time.monotonic() - start, 4))
+            return replace(reply, seconds=round(time.monotonic() - start, 4))
+
+        # The budget last, so that a request holds money only while it is on its way.
+        with self._throttle.turn(tokens):
+            return send_reserved(timed, worst_case)
+
+    def _worst_case(self, request: Mapping[str, Any], view: View) -> WorstCase:
+        entry = provider.table_entry(self.name.replace("responses/", ""))
+        # `context_limit` may be set below the provider's own, and the provider may count more than we do.
+        limit = max(
+            entry.get("max_input_tokens") or UNLISTED_LIMIT * self._context_limit, self._context_limit
+        )
+        body = {**request, **(request.get("extra_body") or {}), "extra_body": None}
+        if "input" in body:  # it is sent in place of the messages
+            body.pop("messages", None)
+        worst = WorstCase.of_request(body, entry.get("max_output_tokens") or self._context_limit, limit)
+        # A short signature can stand for long thinking, which is billed again as input.
+        return replace(worst, input=worst.input + sum(message.thinking_tokens for message in view.messages))
 
     def _send(self, request: dict[str, Any], responses_api: bool, edit: ProviderEdit | None) -> Reply:
         connection = self._connection()
@@ -239,6 +264,10 @@ class ApiModel:
             "max_retries": 0,
             **self.params,
         }
+
+    @property
+    def _address(self) -> str | None:
+        return self.api_base or self.params.get("api_base") or self.params.get("base_url")
 
     @cached_property
     def _throttle(self) -> Throttle:

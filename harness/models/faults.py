@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 
-from context_trials.harness.core.errors import Halt, Overflow, ProviderError, Rejected
+from context_trials.harness.core.errors import Halt, Overflow, ProviderError, Rejected, Stop
 
 # litellm recognises some of these. The others reach us as a plain bad request.
 TOO_LONG = re.compile(
@@ -51,6 +51,9 @@ SETTING = re.compile(
 )
 # The functions in which litellm checks our messages and writes them in a provider's format.
 TRANSLATING = re.compile(r"transform_(request|messages)|validate_\w*messages")
+# Server errors that the provider sends itself. The others come from a gateway that lost sight of the call.
+UNBILLED_SERVER_ERRORS = (500, 503, 529)
+TIMEOUTS = (408, 499)
 
 
 class TransientError(ProviderError):
@@ -64,8 +67,29 @@ class TransientError(ProviderError):
 class Unreachable(TransientError):
     """No connection could be made. If that lasts through every retry, the endpoint is dead."""
 
+    may_be_billed = False
+
 
 def classify(error: Exception, model: str, secrets: list[str]) -> Exception:
+    fault = _fault(error, model, secrets)
+    if isinstance(fault, Stop) and _was_refused(error):
+        fault.may_be_billed = False
+    return fault
+
+
+def _was_refused(error: Exception) -> bool:
+    """Whether the model never saw the request. After a timeout or a dropped connection, it may have."""
+    if UNPARSED_CALL.search(str(error)):
+        return False
+    status = _sent_status(error)
+    if status is None:
+        # litellm gives a dropped connection a 500 of its own, so only its 4xx can be believed.
+        status = _status(error)
+        return _failed_in_translation(error) or (400 <= status < 500 and status not in TIMEOUTS)
+    return status in UNBILLED_SERVER_ERRORS or (400 <= status < 500 and status not in TIMEOUTS)
+
+
+def _fault(error: Exception, model: str, secrets: list[str]) -> Exception:
     text = " ".join(str(error).split())
     for secret in secrets:
         text = text.replace(secret, "[key]")
@@ -104,12 +128,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _status(error: Exception) -> int:
+def _sent_status(error: Exception) -> int | None:
     """The status that the server sent. On some routes litellm changes it, by the wording or to a 500."""
     for cause in _causes(error):
         if type(cause).__name__.endswith("HTTPStatusError"):
             return int(cause.response.status_code)  # type: ignore[attr-defined]
-    status = getattr(error, "status_code", None)
+    return None
+
+
+def _status(error: Exception) -> int:
+    status = _sent_status(error) or getattr(error, "status_code", None)
     return status if isinstance(status, int) else 0
 
 

@@ -53,7 +53,7 @@ class Passthrough:
             whole = self._post(codec, body, headers)
             return codec.read_reply(whole)
 
-        reply = self.model.with_retries(attempt, view)
+        reply = self.model.with_retries(attempt, view, body)
         if not reply.usage.input and not reply.refused:
             raise ProviderError(f"{self.model.name} answered without token counts")
         return reply, whole

@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
+from context_trials.harness.core.budget import Account
 from context_trials.harness.core.environ import temporary_environ
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.extras import import_extra
@@ -105,7 +106,7 @@ class _RayPool:
         if fault := next(filter(None, faults), None):
             raise BadInput(f"on a Ray worker: {fault}")
 
-    def run_unit(self, unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
+    def run_unit(self, unit: Unit, journal: Journal, account: Account) -> Iterator[Episode]:
         """After a lost worker it starts again from the journal, so only a call in flight is sent twice."""
         unit = replace(unit, models={name: self._portable(model) for name, model in unit.models.items()})
         place = self.slots.get()
@@ -113,7 +114,7 @@ class _RayPool:
             for _ in range(ATTEMPTS):
                 worker = self.workers[place]
                 try:
-                    for episode in self._run_on_worker(worker, unit, journal, before_paying):
+                    for episode in self._run_on_worker(worker, unit, journal, account):
                         unit = replace(unit, arms=unit.arms[1:])
                         yield episode
                     return
@@ -135,17 +136,22 @@ class _RayPool:
         return self._actor.options(scheduling_strategy=OnNode(node, soft=or_elsewhere)).remote()
 
     def _run_on_worker(
-        self, worker: Any, unit: Unit, journal: Journal, before_paying: Callable[[], None]
+        self, worker: Any, unit: Unit, journal: Journal, account: Account
     ) -> Iterator[Episode]:
         name, repo = uuid.uuid4().hex, unit.world.task.layout.repo
         next_event = worker.start.remote(name, unit, journal.records, [self._archive(repo)] if repo else [])
+        in_flight: set[str] = set()
         try:
             while True:
                 kind, value = self.ray.get(next_event)
                 if kind == "record":
                     journal.record(*value)
-                elif kind == "pay":
-                    before_paying()
+                elif kind == "reserve":
+                    account.reserve(*value)
+                    in_flight.add(value[0])
+                elif kind == "settle":
+                    in_flight.discard(value[0])
+                    account.settle(*value)
                 elif kind == "episode":
                     yield value
                 elif value:
@@ -154,6 +160,8 @@ class _RayPool:
                     return
                 next_event = worker.proceed.remote(name)
         finally:
+            for call in in_flight:  # the worker is lost, and the provider may have billed them
+                account.settle(call, None)
             if self.ray.is_initialized():
                 with suppress(self.ray.exceptions.RayError):
                     worker.drop.remote(name)

@@ -1,11 +1,12 @@
 """From what the user asked for to a checked plan. Nothing here calls a model or writes to the run folder."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.recipe import Agent, Recipe
+from context_trials.harness.core.budget import require_prices
 from context_trials.harness.core.content_hash import ContentHasher, package_of
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput
@@ -85,11 +86,14 @@ class _Subject:
 
 def make_plans(studies: Sequence[Study], identities: Identities, budget_usd: float | None) -> list[Plan]:
     plans = [_make_plan(study, identities) for study in studies]
-    if budget_usd is not None:
-        for plan in plans:
-            for arm in plan.cell.arms:
-                _require_prices(plan.cell.models(arm).values(), "budget_usd")
+    require_prices((caller for plan in plans for caller in _callers(plan)), budget_usd)
     return plans
+
+
+def _callers(plan: Plan) -> Iterator[tuple[str, Model, ModelInfo]]:
+    for arm in plan.cell.arms:
+        for name, info in plan.cell.models(arm).items():
+            yield "model" if name is None else "helpers.NAME", plan.models[name], info
 
 
 def planned_looks(tasks: int) -> int:
@@ -119,8 +123,10 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
     arms = {arm.name: _arm_record(arm, study, info, identities) for arm in study.arms}
     judges = _helpers(study.suite.helper_models(), study, identities)
     callers = [info, *(helper for arm in arms.values() for helper in arm.helpers.values())]
-    if terms.episode_budget_usd:
-        _require_prices(callers, "episode_budget_usd")
+    if terms.episode_budget_usd and (unpriced := [caller.name for caller in callers if not caller.prices]):
+        raise BadInput(
+            f"episode_budget_usd needs a price for {unpriced[0]}: set model.prices.input and .output"
+        )
     selection = study.suite.settle(tasks, study.sandbox)
     if agent:
         outside_agent.check_no_answers(agent, selection.tasks)
@@ -218,12 +224,6 @@ def _installed_agent(study: Study, tasks: Sequence[Task]) -> InstalledAgent | No
         outside_agent.check_task(agent, task)
     outside_agent.check_model(agent, study.model)
     return outside_agent.install_in(study.sandbox, agent)
-
-
-def _require_prices(models: Iterable[ModelInfo], setting: str) -> None:
-    for info in models:
-        if info.prices is None:
-            raise BadInput(f"{setting} needs a price for {info.name}: set model.prices.input and .output")
 
 
 def _arm_record(arm: Arm, study: Study, info: ModelInfo, identities: Identities) -> ArmRecord:

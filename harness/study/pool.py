@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
+from context_trials.harness.core.budget import Budget, OverBudget
 from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.process import awaited, stopping
 from context_trials.harness.store.folder import RunFolder
@@ -41,10 +42,15 @@ class Observer:
 
 
 class WorkerPool:
+    """It is also its units' `Account`, so that a call with no room in the budget stops them all."""
+
     def __init__(
-        self, folder: RunFolder, run_unit: RunUnit, budget: float | None, observer: Observer, commit: str
+        self, folder: RunFolder, run_unit: RunUnit, budget_usd: float | None, observer: Observer, commit: str
     ) -> None:
-        self.folder, self.run_unit, self.budget = folder, run_unit, budget
+        self.folder, self.run_unit = folder, run_unit
+        _ = folder.spent_usd  # read from disk now, before threads add to it
+        self.budget = Budget(budget_usd, lambda: folder.spent_usd, folder.path, self._check_running)
+        self.suggested_budget_usd = 0  # if the budget stopped the run
         self.observer, self.commit = observer, commit
         self.halted, self.interrupted, self.errors = "", False, 0
         self._crash: BaseException | None = None
@@ -122,7 +128,7 @@ class WorkerPool:
             for part in parts:
                 unit = Unit.of(part.plan, part.task, part.trial, part.arms, self.commit)
                 episodes: list[Episode] = []
-                for episode in self.run_unit(unit, journal, self._before_paying):
+                for episode in self.run_unit(unit, journal, self):
                     arm, spent = part.arms[len(episodes)], self.folder.spent_usd
                     episodes.append(episode)
                     with self._lock:
@@ -147,9 +153,19 @@ class WorkerPool:
             if len(self._failing) >= MAX_FAILING and not self.halted:
                 self.halted = f"{MAX_FAILING} tasks in a row got no answer: {episode.detail}"
 
-    def _before_paying(self) -> None:
+    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
+        try:
+            self.budget.reserve(name, most_usd, window_usd)
+        except OverBudget as stop:
+            with self._lock:
+                if not self.halted:
+                    self.halted, self.suggested_budget_usd = str(stop), stop.suggested_usd
+            raise
+        self.observer.calling()
+
+    def settle(self, name: str, paid_usd: float | None) -> None:
+        self.budget.settle(name, paid_usd)
+
+    def _check_running(self) -> None:
         if self.halted:
             raise Halt(self.halted)
-        if self.budget is not None and self.folder.spent_usd >= self.budget:
-            raise Halt(f"budget_usd={self.budget:g} is spent")
-        self.observer.calling()

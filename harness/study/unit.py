@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from context_trials.harness.context.meter import Models
+from context_trials.harness.core.budget import Account
 from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.settings import settings
 from context_trials.harness.episode.environment import World
@@ -37,19 +38,19 @@ class Unit:
         return cls(world, plan.models, [(assignment(arm), cell.models(arm)) for arm in arms])
 
 
-RunUnit = Callable[[Unit, Journal, Callable[[], None]], Iterator[Episode]]
+RunUnit = Callable[[Unit, Journal, Account], Iterator[Episode]]
 
 
-def run_unit(unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
+def run_unit(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode]:
     """One episode for each of the unit's arms, in order."""
-    episodes = _episodes(unit, journal, before_paying)
+    episodes = _episodes(unit, journal, account)
     if not unit.arms[0][0].terms.probes:
         yield from episodes
         return
     # After every arm, so that no episode finds a cache that a probe has warmed or emptied.
     probed = []
     for (job, info), episode in zip(unit.arms, list(episodes), strict=True):
-        models = Models(unit.models, info, before_paying)
+        models = Models(unit.models, info, account)
         due = due_probes(job, episode, models, journal)
         probes = tuple(ask_probe(probe, job, models, unit.world, journal) for probe in due)
         journal.save_counts()
@@ -57,10 +58,10 @@ def run_unit(unit: Unit, journal: Journal, before_paying: Callable[[], None]) ->
     yield from probed
 
 
-def _episodes(unit: Unit, journal: Journal, before_paying: Callable[[], None]) -> Iterator[Episode]:
+def _episodes(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode]:
     for job, info in unit.arms:
         for _ in range(SANDBOX_ATTEMPTS):
-            episode, trace = run_episode(job, Models(unit.models, info, before_paying), unit.world, journal)
+            episode, trace = run_episode(job, Models(unit.models, info, account), unit.world, journal)
             if not failed_in_sandbox(episode):
                 break
         if ("outline", trace.outline) not in journal.records:

@@ -21,20 +21,29 @@ from context_trials.harness.store.schema import Launch
 from context_trials.harness.study.provenance import this_launch
 from context_trials.harness.study.unit import Unit, run_unit
 
-Event = tuple[str, Any]  # record, pay, episode or end, and what goes with it
+Event = tuple[str, Any]  # record, reserve, settle, episode or end, and what goes with it
 
 
 class _Channel:
-    """Between one unit's thread and the driver."""
+    """Between one unit's thread and the driver. It is the unit's `Account`: the driver has the budget."""
 
     def __init__(self) -> None:
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.may_continue: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._dropped = False
 
     def send(self, kind: str, value: object = None) -> None:
-        self.events.put((kind, value))
-        if not self.may_continue.get():
+        if not self._dropped:
+            self.events.put((kind, value))
+            self._dropped = not self.may_continue.get()
+        if self._dropped:
             raise Halt("dropped by the driver")
+
+    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
+        self.send("reserve", (name, most_usd, window_usd))
+
+    def settle(self, name: str, paid_usd: float | None) -> None:
+        self.send("settle", (name, paid_usd))
 
 
 class Worker:
@@ -87,9 +96,7 @@ class Worker:
     def _work(self, channel: _Channel, unit: Unit, records: Records, archive: list[Any]) -> None:
         try:
             journal = Journal(records, lambda *record: channel.send("record", record))
-            for episode in run_unit(
-                self._with_local_copies(unit, archive), journal, lambda: channel.send("pay")
-            ):
+            for episode in run_unit(self._with_local_copies(unit, archive), journal, channel):
                 channel.send("episode", episode)
             channel.events.put(("end", None))
         except Exception as error:

@@ -69,10 +69,12 @@ def test_a_pilot_gives_the_spend_that_the_study_then_has(run):
 
 def test_a_budget_stops_the_run_with_what_finished_still_paired(run, server):
     arms = ["strategy=none,prune", "share_prefix=false"]
-    status, _, err = run(*arms, f"budget_usd={4.5 * CALL}")
-    assert (status, len(server.requests)) == (1, 5) and "is spent" in err
+    arms += ["model.prices.input=0"]
+    server.script = [Say(output_tokens=250)]  # $0.005, of at most $0.00512
+    status, _, err = run(*arms, "budget_usd=0.029")
+    assert (status, len(server.requests)) == (1, 5) and "$0.0250 is spent" in err
     assert [row["arm"] for row in table("run/episodes.csv")] == ["none", "prune"] * 2
-    assert (run(*arms, f"budget_usd={4.5 * CALL}")[0], len(server.requests)) == (1, 5)
+    assert (run(*arms, "budget_usd=0.029")[0], len(server.requests)) == (1, 5)
     assert (run(*arms, "budget_usd=10")[0], len(server.requests)) == (0, 80)
 
 

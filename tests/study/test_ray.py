@@ -13,25 +13,35 @@ from command_study import TURNS
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-@pytest.mark.slow
-def test_two_nodes_with_one_killed_give_the_tables_of_the_local_executor(tmp_path):
+def run_isolated(name, tmp_path):
+    """What this script of tests/support saw."""
     try:
         subprocess.run([*ISOLATED, "ip", "link", "set", "lo", "up"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("needs unshare and ip, to make a network namespace")
     (tmp_path / "user").mkdir()
-    script = Path(__file__).parents[1] / "support/two_nodes.py"
+    script = Path(__file__).parents[1] / "support" / name
     command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "sh", sys.executable, script]
     with tempfile.TemporaryDirectory() as short:  # Ray's socket paths must be short
         env = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short}
         env["CONTEXT_TRIALS_CACHE"] = str(tmp_path / "cache")
         done = subprocess.run(command, cwd="user", env=env, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
-    seen = json.loads(done.stdout.splitlines()[-1])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.slow
+def test_the_budget_holds_with_a_worker_killed_in_mid_call(tmp_path):
+    seen = run_isolated("ray_budget.py", tmp_path)
+    assert seen["unanswered"] > 0 and 0.9 - seen["unanswered"] <= seen["billed"] <= 1
+
+
+@pytest.mark.slow
+def test_two_nodes_with_one_killed_give_the_tables_of_the_local_executor(tmp_path):
+    seen = run_isolated("two_nodes.py", tmp_path)
     assert seen["same"] and seen["successes"] == 8 * 3
     # `none` and `prune` share every reply. Of four units at once, two were on the lost node.
     assert seen["threads"] == 12 * 2 * TURNS <= seen["ray"] <= seen["threads"] + 2
-    assert 0.05 <= seen["budget"] < 0.05 + 4 * 0.0031
     # `prune` never acts on these short tasks, so stop_early ends at its second look.
     assert seen["stopped"] == [["none", "20"], ["prune", "20"]] and seen["stopped_episodes"] == 40
 

@@ -59,10 +59,6 @@ def main():
         finish(launch(*words, "out=threads"))
         seen = {"threads": len(server.requests)}
 
-        finish(launch(*words, "out=own-cluster", "executor=ray", "tasks.limit=4", "budget_usd=0.05"), 1)
-        payments = Path("own-cluster/payments.jsonl").read_text().splitlines()
-        seen["budget"] = sum(json.loads(line)["usd"] for line in payments)
-
         head = node("head", "--head", "--port=6400", "--include-dashboard=false")
         second = node("second", "--address=127.0.0.1:6400")
         server.requests.clear()
