@@ -11,7 +11,7 @@ from context_trials.harness.core.budget import Account
 from context_trials.harness.core.errors import Halt, Stop
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Reply
-from context_trials.harness.core.pricing import Prices
+from context_trials.harness.core.pricing import HOUR_WRITE_PREMIUM, SEARCH_USD, Prices
 
 # Tokens that a provider adds in writing a request its own way. Claude's text on tool use is the longest.
 REQUEST_FRAMING, TOOL_USE_FRAMING, PART_FRAMING = 200, 1000, 32
@@ -19,6 +19,8 @@ IMAGE_TOKENS = 50_000  # the dearest is a large image on gpt-4o-mini, at 48,169
 IMAGES = ("image", "image_url", "input_image")
 # Content whose size in the request says nothing of its tokens.
 UNSIZED = ("document", "file", "input_file", "input_audio", "item_reference", "container_upload")
+SERVER_TOOLS = ("web_", "code_", "file_search", "mcp")  # how the types of tools that a provider runs begin
+ASSUMED_SEARCHES = 20  # in one request that sets no limit on them
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class WorstCase:
     context_limit: int  # the provider's own, past which it refuses a prompt
     passes: int = 1  # a provider that compacts bills the summary and the answer apart
     hour_writes: bool = False
+    searches: int = 0
 
     @classmethod
     def of_view(cls, view: View, output: int, context_limit: int) -> "WorstCase":
@@ -63,29 +66,30 @@ class WorstCase:
                 pending += value
             else:
                 size += _bytes(str(value)) + 3  # with its quotes and comma
-        if _has_server_tool(body):  # whose results join the prompt
+        if server_tools := _server_tools(body):  # their results join the prompt
             size += context_limit
+        searches = sum(_most_uses(tool) for tool in server_tools if tool["type"].startswith("web_search"))
         limits = (body.get(key) for key in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
         output = max((limit for limit in limits if isinstance(limit, int) and limit > 0), default=most_output)
         choices = body.get("n")
         if isinstance(choices, int) and choices > 1:
             output *= choices
         compacts = bool(body.get("compaction")) or "compact" in str(body.get("context_management"))
-        return cls(size, output, context_limit, 2 if compacts else 1, hour_writes)
+        return cls(size, output, context_limit, 2 if compacts else 1, hour_writes, searches)
 
     def usd(self, prices: Prices, input_tokens: int | None = None) -> float:
         """With every token at the dearest rate that it could get."""
         tokens = (input_tokens or self.input) + (self.passes - 1) * self.output
         tokens = min(tokens, self.context_limit)
-        tiers = [prices.rates]
+        tiers = [prices.rates, *(rates for above, rates in prices.later_tiers or () if tokens > above)]
         if prices.long_rates and tokens > (prices.long_above or 0):
             tiers.append(prices.long_rates)
         costs = []
         for rates in tiers:
-            hour_write = 2 * rates.input if self.hour_writes else 0
+            hour_write = HOUR_WRITE_PREMIUM * rates.input if self.hour_writes else 0
             dearest = max(rates.input, rates.cache_read, rates.cache_write, hour_write)
             costs.append(tokens * dearest + self.output * rates.output)
-        return self.passes * max(costs) / 1e6
+        return self.passes * max(costs) / 1e6 + self.searches * SEARCH_USD
 
 
 class Reservation:
@@ -141,10 +145,16 @@ def send_reserved(send: Callable[[], Reply], worst_case: Callable[[], WorstCase]
     return reservation.send(send, worst_case) if reservation else send()
 
 
-def _has_server_tool(body: Mapping[str, Any]) -> bool:
-    kinds = (str(tool.get("type")) for tool in body.get("tools") or () if isinstance(tool, Mapping))
-    run_there = ("web_", "code_", "file_search", "mcp")
-    return "web_search_options" in body or any(kind.startswith(run_there) for kind in kinds)
+def _server_tools(body: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    tools = [tool for tool in body.get("tools") or () if isinstance(tool, Mapping)]
+    if "web_search_options" in body:
+        tools.append({"type": "web_search"})
+    return [tool for tool in tools if str(tool.get("type")).startswith(SERVER_TOOLS)]
+
+
+def _most_uses(tool: Mapping[str, Any]) -> int:
+    limit = tool.get("max_uses")
+    return limit if isinstance(limit, int) and limit > 0 else ASSUMED_SEARCHES
 
 
 def _bytes(text: str) -> int:

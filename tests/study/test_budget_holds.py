@@ -202,7 +202,7 @@ HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
         ([TEXT], {"max_tokens": 1000, "context_management": {"edits": [{"type": "compact_1"}]}}, 0.2625),
         ([{"type": "image", "source": {"url": "a.png"}}], {"max_tokens": 1000}, 0.0625 + 0.005),
         ([{"type": "document", "source": {"file_id": "f"}}], {"max_tokens": 1000}, 2.5 + 0.01),
-        ([], {"max_tokens": 1000, "tools": [{"type": "web_search_20250305"}]}, 2.5 + 0.01),
+        ([], {"max_tokens": 1000, "tools": [{"type": "web_search_20250305", "max_uses": 8}]}, 2.51 + 0.08),
     ],
 )
 def test_the_worst_case_of_a_request(content, fields, usd):
