@@ -1,5 +1,5 @@
 # @package _global_
-# rot-agent for a hosted model. It sends hundreds of millions of input tokens: set budget_usd.
+# rot-agent for a hosted model. It sends hundreds of millions of input tokens: raise budget_usd.
 defaults:
   - override /tasks: workday-rot
 
