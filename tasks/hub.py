@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.extras import hub_library
+from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Subject, Suite, Task
 from context_trials.tasks.rows import STEP_KEYS, TaskRow, tasks_from
 
+COMMIT = "[0-9a-f]{40}"
 # A downloaded row may not name a folder on this machine.
 KEYS = [key for key in (*STEP_KEYS, *TaskRow.model_fields) if key not in ("repo", "include_ignored")]
 
@@ -57,17 +59,39 @@ class HubDataset(Suite):
         return row
 
 
-def commit_of(path: str, revision: str | None) -> str:
-    """The commit that a branch or a tag of a hub dataset stands at now."""
-    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+def _pinned_revision(path: str, revision: str | None) -> str | None:
+    """`commit_of`, where there is a hub to ask: not for a local folder, nor with HF_HUB_OFFLINE."""
+    if Path(path).expanduser().exists():
         return revision
+    with hub_library("huggingface_hub", f"the dataset {path} could not be loaded") as hub:
+        offline = hub.constants.HF_HUB_OFFLINE
+    return recorded_commit(path, revision) or (revision if offline else commit_of(path, revision))
+
+
+def recorded_commit(path: str, revision: str | None) -> str | None:
+    """The commit of a hub dataset that the run folder began with."""
+    if revision and re.fullmatch(COMMIT, revision):
+        return revision
+    pins, name = current_pins(), pin_name("hub", path, revision)
+    if commit := pins.recorded.get(name):
+        notice = f"This run folder stays on commit {commit[:12]} of {path}. For a later one, use a new out=."
+        pins.use(name, commit, notice)
+    return commit
+
+
+def commit_of(path: str, revision: str | None) -> str:
+    """The commit that a branch or a tag of a hub dataset stands at now, or stood at when the run began."""
+    if commit := recorded_commit(path, revision):
+        return commit
     with hub_library(
         "huggingface_hub", f"{path} is not a local file or folder, and the hub did not give it"
     ) as hub:
-        return str(hub.HfApi().dataset_info(path, revision=revision).sha)
+        commit = str(hub.HfApi().dataset_info(path, revision=revision).sha)
+    return current_pins().use(pin_name("hub", path, revision), commit)
 
 
 def load_dataset(path: str, subset: str | None, split: str, revision: str | None) -> Any:
+    revision = _pinned_revision(path, revision)
     with hub_library("datasets", f"the dataset {path} could not be loaded") as datasets:
         # Otherwise it reports a download over the network, even for a local folder.
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False

@@ -1,7 +1,6 @@
 """A row of a task file or of a dataset, checked and made into a task."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.settings import explain
 from context_trials.harness.core.task import ALL_TOOLS, Step, Task
 from context_trials.harness.core.workspace import Layout
-from context_trials.tasks.git_history import Repository
+from context_trials.tasks.git_history import History, Repository
 from context_trials.tasks.yaml_checks import repeated_key
 
 STEP_KEYS = ("prompt", "expect", "reject", "check", "needs", "check_files", "solution", "new_conversation")
@@ -171,21 +170,17 @@ def _repo(repo: str, commit: str | None, source: Path, include_ignored: bool) ->
     path = source.parent / Path(repo).expanduser()
     try:
         if commit:
-            return _repo_at_commit(path.resolve(), commit, source.resolve())
+            return _repo_at_commit(Repository.at(path).history(commit, repo, "commit: "), source.resolve())
         return Folder.at(path, source, include_ignored)
     except OSError as error:
         raise ValueError(f"repo: {error.filename}: {error.strerror}") from None
 
 
-def _repo_at_commit(path: Path, commit: str, source: Path) -> Folder:
-    repository = Repository.at(path)
-    root = repository.folder(repository.resolve(commit)).path
-    folder = root / path.relative_to(repository.path)
-    if not folder.is_dir():
-        raise ValueError(f"commit {commit} has no folder {path}")
+def _repo_at_commit(history: History, source: Path) -> Folder:
+    root, path = history.folder(history.newest).path, history.repository.path
     # A committed copy of the task file would give away its answers too.
-    committed = root / os.path.relpath(source, repository.path)
-    return Folder.at(folder, committed if committed.is_file() else None, include_ignored=True)
+    committed = root / source.relative_to(path) if source.is_relative_to(path) else None
+    return Folder.at(root, committed if committed and committed.is_file() else None, include_ignored=True)
 
 
 def _weak_check(data: Mapping[Any, Any], steps: tuple[Step, ...]) -> str | None:

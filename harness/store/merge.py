@@ -30,6 +30,8 @@ def _sweep(cell: Cell) -> object:
     swept = {setting.partition("=")[0] for setting in cell.condition.split(",")}
     free = {key.split(".")[0] for key in swept} | {"ids", "limit"}
     settings = UNRECORDED_TASK_SETTINGS | dict(cell.config.get("tasks", {}))
+    if settings.get("commit") == "HEAD":  # as older folders recorded the default
+        settings["commit"] = None
     fixed = {key: value for key, value in settings.items() if key not in free}
     return cell.model, cell.hash, swept, fixed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from context_trials.harness.core.content_hash import ContentHasher, package_of, source_hash
 from context_trials.harness.core.episode_settings import EpisodeSettings
-from context_trials.harness.core.files.folder import Folder
+from context_trials.harness.core.files.folder import Folder, is_executable
 from context_trials.harness.core.model import ModelInfo
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.settings import digest, fingerprint
@@ -20,10 +20,12 @@ from context_trials.harness.episode.checks import is_test_script, scripts_run_by
 from context_trials.harness.episode.environment import TaskKeys, World
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import FORMAT, Upgrade, unit_key
+from context_trials.harness.study.resume import EarlierLaunches
 
 SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr/bin", "/usr/lib")
 MAX_FOLDER_FILES = 2000  # a larger folder in a command is a toolchain or a home, not a set of checks
 MAX_SCRIPT_BYTES = 1_000_000  # a larger file is known by its size and time
+NOT_EXECUTABLE = 126  # the shell's exit status
 
 
 class Identities:
@@ -40,6 +42,9 @@ class Identities:
         self._hash = ContentHasher()
         self._with_ignored: dict[Path, Folder] = {}
         self._outside: dict[tuple[str, int], list[str]] = {}
+        self._repo_modes: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
+        self.earlier = EarlierLaunches(folder)
+        self.modes = Modes(folder)
         if folder.has_run:
             manifest = folder.manifest
             if manifest.upgrade:
@@ -84,9 +89,14 @@ class Identities:
             [self._outside_files(command, sandbox) for command in commands if command],
         )
         scripts_hash = self._hash(scripts)
+        of_others, of_scripts = self._changed_modes(task.layout.repo, tuple(scripts))
+        workspace = digest(workspace, *of_others) if of_others else workspace
+        scripts_hash = digest(scripts_hash, *of_scripts) if of_scripts else scripts_hash
         # A check may leave files behind, so each step's depends on those before it.
         checking = _our_source("episode.checks"), _our_source("core.testing_files")
         check = digest(*checking, prompts, scripts_hash, str(sandbox.check_timeout))
+        if self.modes.was_denied(task.id):
+            check = digest(check, "denied")
         matching = _our_source("core.matching")
         checks, graders, grading = [], [], []
         for step in task.steps:
@@ -158,8 +168,57 @@ class Identities:
     def _outside_files(self, command: str, sandbox: Sandbox) -> list[str]:
         """Hashes of the files outside the workspace that a command names, and of those that they name."""
         if command and (command, id(sandbox)) not in self._outside:
-            self._outside[command, id(sandbox)] = named_files(command, sandbox)
+            files = _named_files(command, sandbox)
+            hashes = sorted(files.values())
+            modes = sorted((content, file.name, is_executable(file)) for file, content in files.items())
+            changed = self.modes.changed([command, hashes], modes) if files else []
+            self._outside[command, id(sandbox)] = [*hashes, *changed]
         return self._outside.get((command, id(sandbox)), [])
+
+    def _changed_modes(self, repo: Folder | None, scripts: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        """Of the starting files, and apart from those, of the check's own scripts."""
+        if repo is None:
+            return [], []
+        if (key := (repo.cache_key, scripts)) not in self._repo_modes:
+            modes, own = repo.modes(), {name: repo.files.get(name) for name in scripts}
+            others = {name: content for name, content in repo.files.items() if name not in own}
+            self._repo_modes[key] = (
+                self.modes.changed(others, {name: mode for name, mode in modes.items() if name not in own}),
+                self.modes.changed(own, {name: modes.get(name) for name in own}) if own else [],
+            )
+        return self._repo_modes[key]
+
+
+class Modes:
+    """Notices a change that leaves the files' contents alone, such as `chmod +x` or a new empty folder.
+
+    Older folders hash only contents. So that their episodes stay current, a folder records the modes that
+    it first sees with each content, and only other modes than those become part of a hash.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.always = False  # for hashes that are kept outside a run folder, which could record no first
+        self.first = {k: v for cell in folder.cells for k, v in cell.config.get("first_modes", {}).items()}
+        # Where an older folder's check could not start, the script may have been made executable since.
+        if older := [cell for cell in folder.cells if "first_modes" not in cell.config]:
+            denied = {
+                record["key"]
+                for record in folder.records()
+                if any(step.get("check_status") == NOT_EXECUTABLE for step in record.get("steps", ()))
+            }
+            slots = ((cell, slot) for cell in older for slot in cell.slots()) if denied else ()
+            self.first |= {
+                f"denied {slot[0]}": "" for cell, slot in slots if cell.episode_key(*slot) in denied
+            }
+
+    def changed(self, content: object, modes: object) -> list[str]:
+        """A hash of `modes`, or nothing if they are the first."""
+        now = fingerprint(modes)
+        is_first = self.first.setdefault(fingerprint(content), now) == now
+        return [] if is_first and not self.always else [now]
+
+    def was_denied(self, task: str) -> bool:
+        return f"denied {task}" in self.first
 
 
 def _our_source(module: str) -> str:
@@ -183,6 +242,10 @@ def _without_scripts(layout: Layout, names: set[str]) -> tuple[object, Mapping[s
 
 
 def named_files(command: str, sandbox: Sandbox) -> list[str]:
+    return sorted(_named_files(command, sandbox).values())
+
+
+def _named_files(command: str, sandbox: Sandbox) -> dict[Path, str]:
     readable = getattr(sandbox, "readable", ())
     search = [str(folder.expanduser() / "bin") for folder in readable]
     search += [place for name in ("PATH", "PYTHONPATH") for place in sandbox.env.get(name, "").split(":")]
@@ -209,7 +272,7 @@ def named_files(command: str, sandbox: Sandbox) -> list[str]:
                     found[file] = hashlib.sha256(data + stamp).hexdigest()
                     if file == path and b"\0" not in data:
                         waiting.append((data.decode(errors="replace"), file.parent))
-    return sorted(found.values())
+    return found
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -10,8 +10,10 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.notices import notify
+from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Step
 from context_trials.harness.core.workspace import Sandbox
@@ -23,6 +25,7 @@ from context_trials.tasks.coding.mutations import Kind, Mutation
 from context_trials.tasks.coding.planting import Bug, BugPlanter
 from context_trials.tasks.coding.pytest_run import command_for, files_of
 from context_trials.tasks.coding.suite import CodingSuite, LeftOut, Session, taking_turns
+from context_trials.tasks.git_history import Repository
 
 TEST_ID_CHARS = 200  # pytest puts a test's parameters into its id, however long they are
 OPENING = (
@@ -50,10 +53,9 @@ class Bugs(CodingSuite):
                 raise ValueError(f"package is NAME==VERSION, such as toolz==1.0.0, not {pin!r}")
 
     def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
-        projects = [(one.name, one.folder(one.resolve(self.commit))) for one in self.repositories()]
+        projects = [(one.repository.name, one.folder(one.newest)) for one in self.histories()]
         for path in filter(self.is_plain_folder, self.paths()):
-            projects.append((path.name, Folder.at(path)))
-            notify(projects[-1][1].describe())
+            projects.append((path.name, _as_run_began(path)))
         names = [pin.partition("==")[0] for pin in self._pins()] + [name for name, _ in projects]
         if len(set(names)) < len(names):
             raise BadInput(f"two of the projects are named {max(names, key=names.count)}")
@@ -68,7 +70,16 @@ class Bugs(CodingSuite):
             notify(f"There are bugs for only {made} of the tasks.count={self.count} sessions.")
 
     def is_plain_folder(self, path: Path) -> bool:
-        return path.is_dir() and not (path / ".git").exists()
+        if not path.is_dir() or (path / ".git").exists():
+            return False
+        try:
+            repository = Repository.at(path)
+        except BadInput:
+            return True
+        recorded = current_pins().recorded
+        if pin_name("git", repository.name, self.commit) in recorded or self.commit:
+            return False
+        return pin_name("folder", path.name, None) in recorded or not repository.is_in("HEAD")
 
     def why_none(self) -> str:
         return (
@@ -122,6 +133,30 @@ class Bugs(CodingSuite):
             lines.append(f"It is in {bug.mutation.function}(), in {bug.mutation.path}.")
         lines.append(f"Run them with: {command_for(self.test, files_of(bug.failing))}")
         return "\n".join(lines)
+
+
+def _as_run_began(path: Path) -> Folder:
+    """A folder outside git has no commit to stay on, so the cache keeps a copy of it."""
+    now, pins, name = Folder.at(path), current_pins(), pin_name("folder", path.name, None)
+    notify(now.describe())
+    key = pins.recorded.get(name, now.cache_key)
+
+    def copy(target: Path) -> None:
+        if key != now.cache_key:
+            raise BadInput(
+                f"{path} has changed since this run folder began, and the cache has no copy from then. "
+                "Undo the change to go on, or use a new out= to pay for new tasks"
+            )
+        target.mkdir()
+        now.copy_to(target)
+
+    folder = Folder.at(cached(f"coding/folders/{key}", copy), include_ignored=True)
+    left_out = tuple(f"{entry}/" for entry in now.left_out)
+    if private := [file for file in folder.files if f"{file}/".startswith(left_out)]:
+        raise BadInput(f"this run folder's tasks hold {private[0]}, which is now left out: use a new out=")
+    notice = f"This run folder stays on the files that {path} had when it began. To move on, use a new out=."
+    pins.use(name, key, "" if key == now.cache_key else notice)
+    return folder
 
 
 def _undoing(mutation: Mutation) -> str:

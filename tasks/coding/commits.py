@@ -18,7 +18,7 @@ from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.mining import CommitMiner, ValidCommit, why_not_a_candidate
 from context_trials.tasks.coding.protected import is_protected
 from context_trials.tasks.coding.suite import CodingSuite, LeftOut, Session, in_parallel, taking_turns
-from context_trials.tasks.git_history import Repository
+from context_trials.tasks.git_history import History
 from context_trials.tasks.trees import Changes, apply_changes, changes_between
 
 MESSAGE_CHARS, OUTPUT_CHARS = 2000, 4000  # of a commit's message and its failing output, in a request
@@ -45,9 +45,7 @@ class Commits(CodingSuite):
 
     def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
         solutions: set[str] = set()  # shared, since a fork has the commits of its origin
-        return taking_turns(
-            self._sessions_of(one, sandbox, left_out, solutions) for one in self.repositories()
-        )
+        return taking_turns(self._sessions_of(one, sandbox, left_out, solutions) for one in self.histories())
 
     def why_none(self) -> str:
         return (
@@ -57,18 +55,18 @@ class Commits(CodingSuite):
         )
 
     def _sessions_of(
-        self, repository: Repository, sandbox: Sandbox, left_out: LeftOut, solutions: set[str]
+        self, history: History, sandbox: Sandbox, left_out: LeftOut, solutions: set[str]
     ) -> Iterator[Session]:
-        newest = repository.resolve(self.commit)
+        repository = history.repository
         needs_pytest = "pytest" in self.test and "pytest" not in (self.setup or "")
         requirements = PYTEST if needs_pytest else ()
         dependencies = Dependencies.plan(
-            repository.folder(newest), sandbox, self.python, requirements, self.setup
+            history.folder(history.newest), sandbox, self.python, requirements, self.setup
         )
-        miner = CommitMiner(repository, dependencies, sandbox, self.test, self.time_limit(sandbox))
+        miner = CommitMiner(history, dependencies, sandbox, self.test, self.time_limit(sandbox))
         waiting: list[ValidCommit] = []
         made = 0
-        for valid in self._valid_commits(miner, newest, left_out):
+        for valid in self._valid_commits(miner, left_out):
             if valid.solution in solutions:
                 left_out[f"{repository.name} {valid.commit.sha[:10]}"] = (
                     "another commit makes the same change"
@@ -77,22 +75,22 @@ class Commits(CodingSuite):
             solutions.add(valid.solution)
             waiting.insert(0, valid)
             if len(waiting) == self.steps:
-                yield self._session(repository, dependencies, waiting)
+                yield self._session(history, dependencies, waiting)
                 waiting, made = [], made + 1
         for valid in waiting:
             left_out[f"{repository.name} {valid.commit.sha[:10]}"] = (
                 "valid, but too few are left for a session"
             )
         if repository.is_shallow:
-            advice = f"{repository.path} is a shallow clone: `git fetch --unshallow` gets its other commits"
+            advice = f"{repository.top} is a shallow clone: `git fetch --unshallow` gets its other commits"
             if not made:
                 raise BadInput(f"no session of {self.steps} steps, and {advice}")
             notify(f"Warning: {advice}.")
 
-    def _valid_commits(self, miner: CommitMiner, newest: str, left_out: LeftOut) -> Iterator[ValidCommit]:
+    def _valid_commits(self, miner: CommitMiner, left_out: LeftOut) -> Iterator[ValidCommit]:
         """Newest first."""
-        name, candidates = miner.repository.name, []
-        for commit in miner.repository.commits(newest, self.history):
+        name, candidates = miner.history.repository.name, []
+        for commit in miner.history.commits(self.history):
             if reason := why_not_a_candidate(commit):
                 left_out[f"{name} {commit.sha[:10]}"] = reason
             else:
@@ -111,24 +109,23 @@ class Commits(CodingSuite):
                     raise BadInput(f"{name}, commit {commit.sha[:10]}: {result.reason}")
             progress.show(f"{name}: tried {tried} of {len(candidates)} commits, and {valid} are valid")
 
-    def _session(
-        self, repository: Repository, dependencies: Dependencies, commits: list[ValidCommit]
-    ) -> Session:
-        base = repository.tree(commits[0].parent)
+    def _session(self, history: History, dependencies: Dependencies, commits: list[ValidCommit]) -> Session:
+        base = history.tree(commits[0].parent)
         starts: list[Changes] = []
         steps: list[tuple[Step, Tests]] = []
         for valid in commits:
-            parent = repository.tree(valid.parent)
-            own = changes_between(parent, repository.tree(valid.commit.sha))
+            parent = history.tree(valid.parent)
+            own = changes_between(parent, history.tree(valid.commit.sha))
             tests = {name: file for name, file in own.items() if is_protected(name)}
             starts.append(changes_between(base, parent if self.hidden else apply_changes(parent, tests)))
             prompt = self._request(valid, tests)
             step = Step(f"{MOVED_ON}\n\n{prompt}" if steps else prompt, solution=valid.solution)
             hidden = tests if self.hidden else {}
             steps.append((step, Tests(valid.command, self.timeout, tuple(valid.required), hidden)))
-        folder = repository.folder(commits[0].parent)
+        folder = history.folder(commits[0].parent)
         layout = SessionLayout(repo=folder, dependencies=dependencies, starts=tuple(starts))
-        return Session(f"{repository.name}-{commits[0].commit.sha[:7]}", repository.name, layout, steps)
+        name = history.repository.name
+        return Session(f"{name}-{commits[0].commit.sha[:7]}", name, layout, steps)
 
     def _request(self, valid: ValidCommit, tests: Changes) -> str:
         output = _without_quotes_of(tests, valid.failing_output) if self.hidden else valid.failing_output

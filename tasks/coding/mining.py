@@ -15,7 +15,7 @@ from context_trials.tasks.coding.layout import clean_workspace
 from context_trials.tasks.coding.protected import is_protected
 from context_trials.tasks.coding.pytest_run import command_for, run_pytest
 from context_trials.tasks.coding.suite import remembered
-from context_trials.tasks.git_history import Commit, Repository
+from context_trials.tasks.git_history import Commit, History
 from context_trials.tasks.trees import overlay
 
 KEPT_OUTPUT_CHARS = 200_000
@@ -78,7 +78,7 @@ def why_not_a_candidate(commit: Commit) -> str:
 
 @dataclass(frozen=True)
 class CommitMiner:
-    repository: Repository
+    history: History
     dependencies: Dependencies
     sandbox: Sandbox
     test: str  # the command, with a slot for the test files
@@ -87,8 +87,9 @@ class CommitMiner:
     def try_commit(self, commit: Commit) -> ValidCommit | Rejected:
         assert commit.parent
         settings = self.dependencies, self.test, self.timeout
+        key = self.history.cache_key(commit.sha, commit.parent)
         try:
-            found = remembered(lambda: self._try(commit), self.sandbox, commit.sha, *settings)
+            found = remembered(lambda: self._try(commit), self.sandbox, key, *settings)
         except _NotStarted as error:
             return Rejected(str(error), bad_command=True)
         if "reason" in found:
@@ -97,15 +98,15 @@ class CommitMiner:
 
     def _try(self, commit: Commit) -> dict[str, object]:
         assert commit.parent
-        after = self.repository.tree(commit.sha)
+        after = self.history.tree(commit.sha)
         test_files = _runnable_tests([name for name in commit.changed if name in after])
         if not test_files and "{tests}" in self.test:
             return {"reason": "it changes no test file that can be run by itself"}
         source = [name for name in commit.changed if not is_protected(name)]
-        solution = _applying(self.repository.diff(commit.parent, commit.sha, source))
+        solution = _applying(self.history.diff(commit.parent, commit.sha, source))
         if len(solution.encode()) > MAX_COMMAND_BYTES:
             return {"reason": f"its change is over {MAX_COMMAND_BYTES:,} bytes, too large for one request"}
-        parent = self.repository.tree(commit.parent)
+        parent = self.history.tree(commit.parent)
         before = overlay(
             {name: file for name, file in parent.items() if not is_protected(name)},
             {name: file for name, file in after.items() if is_protected(name)},

@@ -21,7 +21,7 @@ from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.coding.grader import StepGrader, Tests
 from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.said import Promise, add_things_said
-from context_trials.tasks.git_history import Repository
+from context_trials.tasks.git_history import History, Repository
 
 CACHE_VERSION = 1  # raise it when a cached finding could come out otherwise
 THREADS = min(os.cpu_count() or 1, 8)
@@ -42,7 +42,7 @@ class Session:
 class CodingSuite(Suite):
     input_budget: PositiveInt | None = 32_000
     repo: tuple[Path, ...] | Path | None = None
-    commit: str = "HEAD"  # the newest commit of `repo` that is used
+    commit: str | None = None  # the newest commit of `repo` that is used. None: HEAD, as the run began
     test: Annotated[str, Field(pattern=r"\S")] = "pytest -q {tests}"
     setup: str | None = None  # installs what the tests need. It runs once, with the network
     python: str | None = None  # the virtual environment's version
@@ -65,7 +65,7 @@ class CodingSuite(Suite):
 
     def tasks(self, subject: Subject) -> list[Task]:
         """Only a stand-in that needs a sandbox. `settle` makes the sessions, since that runs tests."""
-        self.repositories()
+        self.histories()
         return [Task(self.name, (Step(self.name),))]
 
     def select(self, subject: Subject) -> list[Task]:
@@ -84,8 +84,10 @@ class CodingSuite(Suite):
             raise BadInput(
                 " ".join([self.why_none(), *(["Left out:", first_few(reasons)] if reasons else [])])
             )
-        commits = {repository.name: repository.resolve(self.commit) for repository in self.repositories()}
-        return Selection(self.name, chosen, {"commits": commits, "left_out": left_out})
+        commits = {history.repository.name: history.newest for history in self.histories()}
+        # With the same `settings`, the planner expects the same sessions, and refuses to pay for others.
+        same = fingerprint(replace(self, limit=None), sandbox)
+        return Selection(self.name, chosen, {"commits": commits, "left_out": left_out, "settings": same})
 
     def paths(self) -> list[Path]:
         paths = [self.repo] if isinstance(self.repo, Path) else self.repo or ()
@@ -95,14 +97,12 @@ class CodingSuite(Suite):
         """Whether this path of `repo` is used as it stands, and not through git."""
         return False
 
-    def repositories(self) -> list[Repository]:
+    def histories(self) -> list[History]:
         repositories = [Repository.at(path) for path in self.paths() if not self.is_plain_folder(path)]
-        for repository in repositories:
-            repository.resolve(self.commit)
         names = [repository.name for repository in repositories]
         if len(set(names)) < len(names):
             raise BadInput(f"tasks.repo lists two repositories named {max(names, key=names.count)}")
-        return repositories
+        return [one.history(self.commit, one.name, "tasks.commit=") for one in repositories]
 
     def time_limit(self, sandbox: Sandbox) -> float:
         return min(self.timeout, sandbox.check_timeout)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.files.gitignore import is_key_file, not_ignored
 from context_trials.harness.core.files.text import read_text
 from context_trials.tasks.hub import load_dataset
 from context_trials.tasks.releases import source_release
@@ -88,12 +89,15 @@ def _joined(documents: Iterable[str]) -> str:
 
 
 def _files(path: Path) -> Iterator[str]:
-    """A folder's text files in the order of their names. Hidden and binary files are no part of it."""
+    """A folder's text files in the order of their names, but for hidden, binary and ignored ones."""
     if path.is_file():
         yield read_text(path)
         return
-    for name in sorted(file.relative_to(path).parts for file in path.rglob("*") if file.is_file()):
-        if not any(part.startswith(".") for part in name):
+    path = path.resolve()
+    allowed = not_ignored(path)
+    files = (file for file in path.rglob("*") if file.is_file() and (allowed is None or file in allowed))
+    for name in sorted(file.relative_to(path).parts for file in files):
+        if not any(part.startswith(".") for part in name) and not is_key_file(name[-1]):
             try:
                 text = read_text(path.joinpath(*name))
             except BadInput:

@@ -10,9 +10,11 @@ import pydantic
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.extras import hub_library
+from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Label, Step, Subject, Suite, Task
 from context_trials.tasks.file import read_rows
+from context_trials.tasks.hub import COMMIT, recorded_commit
 from context_trials.tasks.rot.judge import Judged
 from context_trials.tasks.rot.length import request_size
 from context_trials.tasks.rows import naming_row
@@ -142,6 +144,8 @@ class LongMemEval(Suite):
             return path / self.file if path.is_dir() else path
         # The file is fetched as it is: its answers mix numbers with text, which Arrow refuses.
         with hub_library("huggingface_hub", f"{self.file} could not be fetched from {self.path}") as hub:
-            return Path(
-                hub.hf_hub_download(self.path, self.file, repo_type="dataset", revision=self.revision)
-            )
+            revision = recorded_commit(self.path, self.revision) or self.revision
+            file = Path(hub.hf_hub_download(self.path, self.file, repo_type="dataset", revision=revision))
+        if snapshot := re.search(f"/snapshots/({COMMIT})/", file.as_posix()):  # the layout of the hub's cache
+            current_pins().use(pin_name("hub", self.path, self.revision), snapshot[1])
+        return file

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from context_trials.harness.core.files.gitignore import not_ignored
+from context_trials.harness.core.files.gitignore import is_key_file, not_ignored
 from context_trials.harness.core.files.outputs import read_marker, report_files
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.core.settings import INCIDENTAL
+from context_trials.harness.core.settings import INCIDENTAL, digest
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,20 @@ class Folder:
     files: Mapping[str, str] = field(metadata=INCIDENTAL)
     empty_folders: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
     left_out: Mapping[str, str] = field(default_factory=dict, metadata=INCIDENTAL)  # why, by relative path
+    executables: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
+    links: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
 
     @classmethod
     def at(cls, path: Path, task_file: Path | None = None, include_ignored: bool = False) -> "Folder":
-        """Without `.git`, the task file, our own output and, unless asked for, what git ignores."""
+        """Without `.git`, the task file, our own output and, unless asked for, ignored files and keys."""
         path = path.resolve(strict=True)
         allowed = None if include_ignored or not path.is_dir() else not_ignored(path)
         content = hashlib.sha256()
         files, empty_folders, left_out = {}, [], {}
-        for entry, reason in _entries(path, task_file, allowed, set()):
+        entries = dict(_entries(path, task_file, allowed, set()))
+        if not include_ignored:
+            entries |= dict.fromkeys(_untracked_keys(path, entries), "likely to hold keys")
+        for entry, reason in entries.items():
             name = entry.relative_to(path).as_posix()
             if reason:
                 left_out[name] = reason
@@ -48,7 +53,19 @@ class Folder:
                 file_hash = hashlib.sha256(data)
                 content.update(os.fsencode(name) + file_hash.digest())
                 files[name] = file_hash.hexdigest()
-        return cls(path, content.hexdigest(), files, tuple(empty_folders), left_out)
+        links = tuple(name for name in files if (path / name).is_symlink())
+        executables = tuple(name for name in files if name not in links and is_executable(path / name))
+        return cls(path, content.hexdigest(), files, tuple(empty_folders), left_out, executables, links)
+
+    def modes(self) -> dict[str, str]:
+        """What `content` does not cover, by path. Other permissions vary with the umask, so none count."""
+        kinds = {"executable": self.executables, "link": self.links, "folder": self.empty_folders}
+        return {name: kind for kind, names in kinds.items() for name in names}
+
+    @property
+    def cache_key(self) -> str:
+        """The same for two folders only if a copy of one can stand in for the other."""
+        return digest(self.content, repr(self.modes()))
 
     def describe(self) -> str:
         text = f"The agent can read {self.path} (files: {len(self.files):,})."
@@ -70,8 +87,18 @@ class Folder:
     def pack(self, archive: BinaryIO) -> None:
         """Write its files as a tar archive, for another machine."""
         with tarfile.open(fileobj=archive, mode="w") as tar:
-            for name in (".", *self.files):
+            for name in (".", *self.empty_folders, *self.files):
                 tar.add(self.path / name, name, recursive=False)
+
+
+def is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)
+
+
+def _untracked_keys(folder: Path, entries: Mapping[Path, str]) -> list[Path]:
+    keys = [entry for entry, reason in entries.items() if not reason and is_key_file(entry.name)]
+    tracked = not_ignored(folder, untracked=False) if keys else None
+    return [entry for entry in keys if entry not in (tracked or ())]
 
 
 def _entries(

@@ -1,0 +1,161 @@
+"""Keep a launch on what its run folder began with, so that the same command never pays for a result twice.
+
+A commit or an entry of the price table is kept. What cannot be kept, such as an agent's version, is refused.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.model import Model, ModelInfo
+from context_trials.harness.core.notices import first_few, notify
+from context_trials.harness.core.pins import Pins, pin_name
+from context_trials.harness.models.api import ApiModel
+from context_trials.harness.models.provider import PriceOverrides
+from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.schema import Cell
+
+Config = Mapping[str, Any]
+
+
+class EarlierLaunches:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._told: set[str] = set()
+        self._pins = {name: commit for cell in folder.cells for name, commit in self._pins_of(cell).items()}
+
+    def pins(self) -> Pins:
+        return Pins(self._pins, told=self._told)
+
+    def as_listed_then(self, model: Model, info: ModelInfo, config: Config, keep_prices: bool) -> ModelInfo:
+        """With the context limit, and if asked the prices, that litellm's table gave the earlier launches."""
+        found = ((cell, old) for cell in self._folder.cells for old in _models(cell) if old.hash == info.hash)
+        cell, old = next(found, (None, info))
+        if cell is None or not isinstance(model, ApiModel) or _given(cell.config) != _given(config):
+            return info
+        if model.context_limit is None and old.context_limit != info.context_limit:
+            self._tell(
+                f"This run folder keeps the context limit of {old.context_limit:,} for {info.name}, which "
+                f"litellm now lists as {info.context_limit:,}. To move on, set its context_limit."
+            )
+            info = replace(info, context_limit=old.context_limit)
+        if keep_prices and model.prices == PriceOverrides() and old.prices and old.prices != info.prices:
+            self._tell(
+                f"This run folder keeps its prices for {info.name}, which litellm has since changed: its "
+                "episodes depend on them. To move on, set its prices."
+            )
+            info = replace(info, prices=old.prices)
+        return info
+
+    def continued_by(self, cell: Cell, pins: Pins) -> Cell:
+        """The cell with the folder's pins. Raises `BadInput` if paid work would be lost unasked."""
+        for old in self._folder.cells:
+            if old.names == cell.names and self._has_begun(old):
+                _check_agent(old, cell)
+                self._check_tasks(old, cell, pins)
+                self._name_stale(old, cell)
+        if not (every := {**self._pins, **pins.used}):
+            return cell
+        return replace(cell, config={**cell.config, "pins": every})
+
+    def _check_tasks(self, old: Cell, new: Cell, pins: Pins) -> None:
+        lost = [name for name, task in old.tasks.items() if new.tasks.get(name) != task]
+        added = [name for name, task in new.tasks.items() if old.tasks.get(name) != task]
+        if not (lost and added and pins.used):
+            return
+        if before := old.config.get("selection", {}).get("settings"):
+            unasked = before == new.config.get("selection", {}).get("settings")
+        else:
+            # Older folders say less of their inputs. In a newer one, this is an edit of the task file.
+            same = _task_settings(self._as_typed(old)) == _task_settings(new.config)
+            unasked = same and "tasks" in new.config and "pins" not in old.config
+        if unasked:
+            raise BadInput(
+                f"the same settings now give other tasks than {self._folder.path} holds ({first_few(lost)}), "
+                "so its results would be paid for again. A branch, git's ignore rules, Python or Context "
+                "Trials has changed. Undo that, or name the commit it began with, or use a new out="
+            )
+
+    def _name_stale(self, old: Cell, new: Cell) -> None:
+        stale = [
+            task
+            for task, trial, arm in old.slots()
+            if task in new.tasks and arm in new.arms and trial < new.trials
+            if (key := old.episode_key(task, trial, arm)) != (now := new.episode_key(task, trial, arm))
+            if key in self._finished and now not in self._finished
+        ]
+        if stale:
+            self._tell(
+                f"Out of date, and so played again: {len(stale):,} episodes of "
+                f"{first_few(list(dict.fromkeys(stale)))}. {_what_changed(old, new)} changed. "
+                "Only a request that now differs is paid for."
+            )
+
+    def _has_begun(self, cell: Cell) -> bool:
+        return any(self._folder.journal_file(cell.unit_key(task, 0)).exists() for task in cell.tasks)
+
+    @cached_property
+    def _finished(self) -> set[str]:
+        return {record["key"] for record in self._folder.records()}
+
+    def _pins_of(self, cell: Cell) -> Mapping[str, str]:
+        """Older folders have only what their suite said of its selection."""
+        if "pins" in cell.config:
+            return dict(cell.config["pins"])
+        tasks, facts = self._as_typed(cell).get("tasks", {}), cell.config.get("selection", {})
+        commits = facts.get("commits", {})
+        pins = {pin_name("git", name, tasks.get("commit")): commit for name, commit in commits.items()}
+        if facts.get("dataset") and facts.get("revision"):
+            pins[pin_name("hub", facts["dataset"], tasks.get("revision"))] = facts["revision"]
+        return pins
+
+    def _as_typed(self, cell: Cell) -> Config:
+        """Older folders record tasks.commit=HEAD where the user named no commit."""
+        tasks, overrides = cell.config.get("tasks", {}), self._folder.manifest.launches[-1:]
+        typed = any("tasks.commit=HEAD" in launch.overrides for launch in overrides)
+        if tasks.get("commit") != "HEAD" or typed or "pins" in cell.config:
+            return cell.config
+        return {**cell.config, "tasks": {**tasks, "commit": None}}
+
+    def _tell(self, notice: str) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            notify(notice)
+
+
+def _check_agent(old: Cell, new: Cell) -> None:
+    before, now = (cell.config.get("agent_version") for cell in (old, new))
+    programs = [cell.config.get("agent", {}).get("program") for cell in (old, new)]
+    if before and now and before != now and programs[0] == programs[1]:
+        raise BadInput(
+            f"the agent is now {now!r}, and this run folder began with {before!r}, so every episode would be "
+            "paid for again. To go on, install that version. For the new one, use a new out="
+        )
+
+
+def _models(cell: Cell) -> Iterator[ModelInfo]:
+    for arm in cell.arms:
+        yield from cell.models(arm).values()
+
+
+def _given(config: Config) -> object:
+    """What the user has set in place of the table's entries."""
+    model = config.get("model", {})
+    prices = {name: value for name, value in (model.get("prices") or {}).items() if value is not None}
+    return model.get("context_limit"), prices, config.get("helpers")
+
+
+def _task_settings(config: Config) -> object:
+    return {**config.get("tasks", {}), "limit": None}, config.get("sandbox", {}).get("_target_")
+
+
+def _what_changed(old: Cell, new: Cell) -> str:
+    if old.limits_hash != new.limits_hash:
+        return "The model, the agent, the sandbox or a limit"
+    if old.hash != new.hash:
+        return "The model's prices or its context limit"
+    if any(old.arms[name].hash != new.arms[name].hash for name in old.arms.keys() & new.arms.keys()):
+        return "An arm"
+    return "A task, its files or its grading"
