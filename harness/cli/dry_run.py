@@ -44,7 +44,7 @@ def dry_run(request: Request, out: Path | str) -> None:
         bound = sum(filter(None, (bound for one in forecasts for bound in one.max_usd.values())))
         say(f"Upper bound on spend: {dollars(bound)}. That is every allowed call at a full window, uncached.")
     else:
-        say("No price is known, so there is no bound on spend. For an API model, set model.prices.")
+        say("A model has no price, so its calls are not counted in dollars. If they are billed, set one.")
     if request.options.stop_early:
         say("That is for every arm on every task. stop_early spends less whenever it can drop an arm.")
     if cap := forecasts[0].cell.terms.episode_budget_usd:

@@ -41,9 +41,27 @@ class Observer:
         """`share` is how much of this launch's work is now done."""
 
 
-class WorkerPool:
-    """It is also its units' `Account`, so that a call with no room in the budget stops them all."""
+class _UnitAccount:
+    """One unit's use of the budget. It remembers a stop, since a user's strategy or tool may catch it."""
 
+    def __init__(self, budget: Budget, observer: Observer, halt_run: Callable[[Halt], None]) -> None:
+        self._budget, self._observer, self._halt_run = budget, observer, halt_run
+        self.stop: Halt | None = None
+
+    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
+        try:
+            self._budget.reserve(name, most_usd, window_usd)
+        except Halt as halt:
+            self.stop = halt
+            self._halt_run(halt)
+            raise
+        self._observer.calling()
+
+    def settle(self, name: str, paid_usd: float | None) -> None:
+        self._budget.settle(name, paid_usd)
+
+
+class WorkerPool:
     def __init__(
         self, folder: RunFolder, run_unit: RunUnit, budget_usd: float | None, observer: Observer, commit: str
     ) -> None:
@@ -121,14 +139,17 @@ class WorkerPool:
             try:
                 self._run(key, parts)
             except Halt as halt:
-                self.halted = self.halted or str(halt)
+                self._halt(halt)
 
     def _run(self, key: str, parts: list[PendingWork]) -> None:
+        account = _UnitAccount(self.budget, self.observer, self._halt)
         with self.folder.open_journal(key) as journal:
             for part in parts:
                 unit = Unit.of(part.plan, part.task, part.trial, part.arms, self.commit)
                 episodes: list[Episode] = []
-                for episode in self.run_unit(unit, journal, self):
+                for episode in self.run_unit(unit, journal, account):
+                    if account.stop:  # it went on without a call that it wanted, so it must not be scored
+                        raise account.stop
                     arm, spent = part.arms[len(episodes)], self.folder.spent_usd
                     episodes.append(episode)
                     with self._lock:
@@ -153,18 +174,12 @@ class WorkerPool:
             if len(self._failing) >= MAX_FAILING and not self.halted:
                 self.halted = f"{MAX_FAILING} tasks in a row got no answer: {episode.detail}"
 
-    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
-        try:
-            self.budget.reserve(name, most_usd, window_usd)
-        except OverBudget as stop:
-            with self._lock:
-                if not self.halted:
-                    self.halted, self.suggested_budget_usd = str(stop), stop.suggested_usd
-            raise
-        self.observer.calling()
-
-    def settle(self, name: str, paid_usd: float | None) -> None:
-        self.budget.settle(name, paid_usd)
+    def _halt(self, halt: Halt) -> None:
+        """The first reason stands."""
+        with self._lock:
+            if not self.halted:
+                self.halted = str(halt)
+                self.suggested_budget_usd = halt.suggested_usd if isinstance(halt, OverBudget) else 0
 
     def _check_running(self) -> None:
         if self.halted:

@@ -6,6 +6,7 @@ import shlex
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from billing import BILLED, UNBILLED, Billing, short_tasks
 from command_study import launch
 from fake_server import Fail, Hang, Say
 from outside_agents import Worker, tiny_agent, write_session
-from scripted import table
+from scripted import Scripted, play, say, table, task
 
 import context_trials as ct
 from context_trials.harness.core.budget import Budget
@@ -165,6 +166,19 @@ def test_a_paid_helper_beside_a_free_lead_is_held_to_the_budget(cli, server):
     status, _, err = cli(*words, "strategy=compact", "strategy.model=h", *(f"helpers.h.{s}" for s in helper))
     assert status == 1 and "leaves no room" in err
     assert [request["model"] for request in server.requests].count("paid") == 2
+
+
+def test_an_episode_is_not_scored_when_its_strategy_catches_the_stop():
+    @ct.settings
+    class Reviewer(ct.Strategy):
+        def before_step_ends(self, reply, attempt, ctx):
+            with suppress(Exception):
+                ctx.ask(ct.View("", (ct.Message("user", "Is it right?"),)), "review")
+            return ""
+
+    model = Scripted([say("word " * 70)], prices=Prices(Rates(0, 10_000, 0, 0)))  # $0.92, of at most $1
+    played = play(model, task("Go."), Reviewer(), budget=1.5)
+    assert (len(model.views), played.rows) == (1, []) and "leaves no room" in played.outcome.halted
 
 
 @pytest.mark.needs("bwrap")
