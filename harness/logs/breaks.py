@@ -27,7 +27,7 @@ def find_breaks(full: Player, calibration: Calibration, summary: int) -> Iterato
     log, sizes = full.prepared.log, full.prepared.sizes
     replies = [(entry.call, entry.message) for entry in log.entries if entry.call]
     for turn, ((last, reply), (call, _)) in enumerate(pairwise(replies), 1):
-        prices = full.prepared.tariffs[call.model].usual
+        prices = full.prepared.tariffs[call.model].prices
         if not prices or prices.cache == "none" or last.at is None or call.at is None:
             continue
         cached, resumed = full.played[turn - 1].input_tokens, full.played[turn].input_tokens

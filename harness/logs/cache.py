@@ -72,7 +72,7 @@ class Calibration:
 
     def expired(self, turn: int) -> bool:
         """Whether the pause before this turn was longer than a cache entry lasts."""
-        call, prices = self._calls[turn], self._prepared.tariffs[self._calls[turn].model].usual
+        call, prices = self._calls[turn], self._prepared.tariffs[self._calls[turn].model].prices
         before = self._calls[turn - 1].at if turn else None
         usual = prices.cache_seconds if prices else 300
         lifetime = HOUR if self._hour_share > 0.5 else usual

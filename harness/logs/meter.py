@@ -97,7 +97,7 @@ class ReplayMeter(Meter):
     def charge_as_logged(self, view: View, output_tokens: int) -> None:
         call = self._prepared.log.calls[self._turn]
         if call.model not in self._caches:
-            self._caches[call.model] = PromptCache(self._prepared.tariffs[call.model].usual or IDEAL_CACHE)
+            self._caches[call.model] = PromptCache(self._prepared.tariffs[call.model].prices or IDEAL_CACHE)
         tokens = self.counter.each(view)
         usage = Usage(sum(tokens), output=output_tokens)
         by_rule = self._caches[call.model].send_view(view, tokens, usage, call.at if self._timed else None)

@@ -27,10 +27,10 @@ class Assumptions:
 @dataclass(frozen=True)
 class Tariff:
     name: str  # of the model, in litellm's table if it is there
-    usual: Prices | None
+    prices: Prices | None
 
     def cost(self, usage: Usage | None) -> float | None:
-        return self.usual.cost(usage) if self.usual and usage else None
+        return self.prices.cost(usage) if self.prices and usage else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def prepare(log: Log, given: Assumptions) -> PreparedLog:
         log = with_total_spread(log, log.total, count)
     tariffs = _tariffs(log, given)
     # The user's prices ask what it might have cost. They are the record's only for a model with no others.
-    own = {name: found if found.usual else tariffs[name] for name, found in _tariffs(log).items()}
+    own = {name: found if found.prices else tariffs[name] for name, found in _tariffs(log).items()}
     same_models = all(_bare(own[name].name) == _bare(tariff.name) for name, tariff in tariffs.items())
     same_rule = not (given.prices.cache or given.prices.cache_minimum or given.prices.cache_seconds)
     return PreparedLog(log, Sizes(log, count), Vocabulary(log), tariffs, own, same_models and same_rule)
@@ -75,7 +75,7 @@ def _tariffs(log: Log, given: Assumptions | None = None) -> dict[str, Tariff]:
     if log.prices and not given.price_as and given.prices == PriceOverrides():
         return {name: Tariff(name, log.prices) for name in names}
     tariffs = {name: Tariff(*find_logged_prices(given.price_as or name, given.prices)) for name in names}
-    if given.price_as and not all(tariff.usual for tariff in tariffs.values()):
+    if given.price_as and not all(tariff.prices for tariff in tariffs.values()):
         raise BadInput(
             f"price_as: litellm's table lacks {given.price_as}: give prices.input and prices.output"
         )

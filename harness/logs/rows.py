@@ -131,7 +131,7 @@ def remarks(prepared: PreparedLog, calibration: Calibration, row: LogRow) -> Ite
     if prepared.sizes.shrank:
         yield "prompts that shrank in a way that the log does not show", prepared.sizes.shrank
     for name, tariff in prepared.tariffs.items():
-        if not tariff.usual:
+        if not tariff.prices:
             yield "no price is known, so add price_as=MODEL", name or "it names no model"
     if abs(calibration.price_level - 1) > NEAR:
         yield (

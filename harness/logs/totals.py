@@ -28,7 +28,7 @@ class Totals:
 def add_up(player: Player, calibration: Calibration) -> Totals:
     prepared, log = player.prepared, player.prepared.log
     usage, peak = Usage(), 0
-    priced = all(tariff.usual for tariff in prepared.tariffs.values())
+    priced = all(tariff.prices for tariff in prepared.tariffs.values())
     cost, running = 0.0, {}
     for request in player.meter.requests:
         call = log.calls[request.turn]
