@@ -168,11 +168,11 @@ class _RayPool:
 
     def _archive(self, repo: Folder) -> Any:
         with self._lock:
-            if repo.content not in self._archives:
+            if repo.cache_key not in self._archives:
                 data = io.BytesIO()
                 repo.pack(data)
-                self._archives[repo.content] = self.ray.put(data.getvalue())
-            return self._archives[repo.content]
+                self._archives[repo.cache_key] = self.ray.put(data.getvalue())
+            return self._archives[repo.cache_key]
 
     def _portable(self, model: Any) -> Model:
         """Its settings without what it has loaded, and with one worker's share of its rate limits."""

@@ -85,7 +85,7 @@ class _Subject:
 
 
 def make_plans(studies: Sequence[Study], identities: Identities, budget_usd: float | None) -> list[Plan]:
-    plans = [_make_plan(study, identities) for study in studies]
+    plans = [_continuing_plan(study, identities) for study in studies]
     require_prices((caller for plan in plans for caller in _callers(plan)), budget_usd)
     return plans
 
@@ -98,6 +98,15 @@ def _callers(plan: Plan) -> Iterator[tuple[str, Model, ModelInfo]]:
 
 def planned_looks(tasks: int) -> int:
     return max(1, min(MAX_LOOKS, tasks // MIN_LOOK_TASKS))
+
+
+def _continuing_plan(study: Study, identities: Identities) -> Plan:
+    """On the commits that the folder began with."""
+    pins = identities.earlier.pins()
+    with pins.in_force():
+        plan = _make_plan(study, identities)
+    cell = identities.earlier.continued_by(plan.cell, pins)
+    return replace(plan, cell=replace(cell, config={**cell.config, "first_modes": identities.modes.first}))
 
 
 def _make_plan(study: Study, identities: Identities) -> Plan:
@@ -114,7 +123,8 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
         study.sandbox.prepare()
     if terms.probes and not any(task.probes for task in tasks):
         raise BadInput(f"probes={terms.probes}, but no task of the suite {study.suite.name} has any to ask")
-    info = identities.model(study.model.prepare())
+    # New prices only reprice the recorded calls, unless they decide where an episode ends.
+    info = _prepared(study.model, study, identities, keep_prices=bool(terms.episode_budget_usd))
     study = _with_available_arms(study, f"with {info.name}", lambda stack: _why_unavailable(stack, info))
     if len({arm.name for arm in study.arms}) < len(study.arms) or not study.arms:
         raise BadInput("a study needs at least one arm, and each needs a name of its own")
@@ -263,7 +273,13 @@ def code_hash(stack: Sequence[Strategy]) -> str:
 def _helpers(names: Sequence[str], study: Study, identities: Identities) -> dict[str, ModelInfo]:
     if missing := [name for name in names if name not in study.helpers]:
         raise BadInput(f"the helper model {missing[0]!r} is not among the study's helpers")
-    return {name: identities.model(study.helpers[name].prepare()) for name in names}
+    # A helper's prices are part of its arm's hash.
+    return {name: _prepared(study.helpers[name], study, identities, keep_prices=True) for name in names}
+
+
+def _prepared(model: Model, study: Study, identities: Identities, keep_prices: bool) -> ModelInfo:
+    info = identities.model(model.prepare())
+    return identities.earlier.as_listed_then(model, info, study.config, keep_prices)
 
 
 def _check_tools(task: Task, extra: Sequence[Tool]) -> None:

@@ -114,6 +114,6 @@ class Worker:
         models = {name: self.models.setdefault(info.hash, unit.models[name]) for name, info in infos.items()}
         task = unit.world.task
         if repo := task.layout.repo:
-            repo = replace(repo, path=cached(f"folders/{repo.content}", unpack))
+            repo = replace(repo, path=cached(f"folders/{repo.cache_key}", unpack))
             task = replace(task, layout=replace(task.layout, repo=repo))
         return replace(unit, models=models, world=replace(unit.world, task=task))
