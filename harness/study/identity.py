@@ -197,7 +197,7 @@ class Modes:
     """
 
     def __init__(self, folder: RunFolder) -> None:
-        self.always = False  # for hashes that are kept outside a run folder, which could record no first
+        self.recorded = False  # whether `first` will be stored. If not, as in `check`, all modes count
         self.first = {k: v for cell in folder.cells for k, v in cell.config.get("first_modes", {}).items()}
         # Where an older folder's check could not start, the script may have been made executable since.
         if older := [cell for cell in folder.cells if "first_modes" not in cell.config]:
@@ -215,7 +215,7 @@ class Modes:
         """A hash of `modes`, or nothing if they are the first."""
         now = fingerprint(modes)
         is_first = self.first.setdefault(fingerprint(content), now) == now
-        return [] if is_first and not self.always else [now]
+        return [] if is_first and self.recorded else [now]
 
     def was_denied(self, task: str) -> bool:
         return f"denied {task}" in self.first

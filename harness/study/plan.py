@@ -85,6 +85,7 @@ class _Subject:
 
 
 def make_plans(studies: Sequence[Study], identities: Identities, budget_usd: float | None) -> list[Plan]:
+    identities.modes.recorded = True
     plans = [_continuing_plan(study, identities) for study in studies]
     require_prices((caller for plan in plans for caller in _callers(plan)), budget_usd)
     return plans
