@@ -83,7 +83,7 @@ def cautions(episodes: pd.DataFrame, compared: pd.DataFrame, reserved: int | Non
     for row in success[success["left_out"] > 0].to_dict("records"):
         yield (
             f"{row['arm']} and {row['baseline']} are compared on the {row['pairs']:,} tasks that both "
-            f"finished. Left out: {row['left_out']:,}."
+            f"finished. Left out: {row['left_out']:,}. Intervals allow for any outcome of a missing episode."
         )
     baselines = dict(zip(success["arm"], success["baseline"], strict=True))
     early = scored["stop_reason"].isin(EARLY).groupby(scored["arm"], sort=False).mean()

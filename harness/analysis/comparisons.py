@@ -1,7 +1,7 @@
 """Every arm against its baseline: comparisons.csv."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,15 @@ import pandas as pd
 
 from context_trials.harness.analysis.intervals import ALPHA, ScoreTest, holm, paired
 from context_trials.harness.analysis.looks import Design, Look, critical_value
+from context_trials.harness.analysis.missing import SHARES, extremes, missing_shares
 from context_trials.harness.analysis.pairing import GROUP, REFERENCES, Pairs, TaskMeans, choose_baselines
 from context_trials.harness.analysis.power import rounded_up, tasks_needed
 from context_trials.harness.analysis.savings import cost_difference
-from context_trials.harness.store.schema import MARGIN
+from context_trials.harness.store.schema import MARGIN, Cell
 
-# A report records this number, and `verify` builds its tables again by the method of that number.
-# 2 added the decision, widened the intervals for spending, and asked the score test before "no worse".
-METHOD = 2
+# Raise this when the same episodes would give other intervals, verdicts or stops. Reports and stop_early
+# record it, and `verify` works those out again only where it is the same.
+METHOD = 3
 GAINS = ("success", "score")  # more is better. Of every other measure, less is
 AMOUNTS = ("turns", "model_calls", "tool_calls", "input_tokens", "output_tokens", "peak_tokens", "cost_usd")
 SPENDING = ("input_tokens", "cost_usd")
@@ -31,12 +32,16 @@ Row = dict[str, Any]
 
 
 def comparisons(
-    episodes: pd.DataFrame, baseline: str | None = None, margin: float = MARGIN, method: int = METHOD
+    episodes: pd.DataFrame,
+    baseline: str | None = None,
+    margin: float = MARGIN,
+    cells: Sequence[Cell] = (),
 ) -> pd.DataFrame:
     rows: list[Row] = []
     for names, group in episodes.groupby(GROUP, sort=False):
         by_measure: dict[str, list[Row]] = {}
-        group_rows = list(_compare(group, choose_baselines(group, baseline), method))
+        own_cells = [cell for cell in cells if cell.names == names]
+        group_rows = list(_compare(group, choose_baselines(group, baseline), own_cells))
         for row in group_rows:
             by_measure.setdefault(row["measure"], []).append(row)
         for family in by_measure.values():
@@ -49,7 +54,7 @@ def comparisons(
     return pd.DataFrame(rows, columns=COLUMNS).astype({**numbers, "tasks_needed": "Int64"})
 
 
-def _compare(group: pd.DataFrame, baselines: Mapping[str, str], method: int) -> Iterator[Row]:
+def _compare(group: pd.DataFrame, baselines: Mapping[str, str], cells: Sequence[Cell]) -> Iterator[Row]:
     if not baselines:
         return
     tried = {arm: set(tasks.tolist()) for arm, tasks in group.groupby("arm")["task"]}
@@ -65,6 +70,7 @@ def _compare(group: pd.DataFrame, baselines: Mapping[str, str], method: int) -> 
         BOTH_SOLVED: TaskMeans(scored[scored["success"] == 1], spending),
     }
     design = Design.of(group)
+    missing = missing_shares(group, pd.Index(whole[""].tasks), cells)
     slim = scored[["task", "arm", "success", *spending]]
     units, arms = scored.groupby(["task", "trial"], sort=False).ngroup(), scored["arm"]
     for arm, baseline in baselines.items():
@@ -83,18 +89,30 @@ def _compare(group: pd.DataFrame, baselines: Mapping[str, str], method: int) -> 
             tasks = facts["tasks"] = min(len(tried[arm]), len(tried[baseline]))
         for suffix, table in subsets.items():
             for measure in table.means:
-                row = _estimate(table.pairs(measure, arm, baseline), measure, measure in shares, look, method)
+                pairs, share = table.pairs(measure, arm, baseline), measure in shares
+                row = _estimate(pairs, measure, share, look)
+                if not suffix and row["pairs"] > 1 and (missing[arm] + missing[baseline]).any():
+                    means = table.of(measure, arm), table.of(measure, baseline)
+                    cases = extremes(means, (missing[arm], missing[baseline]), SHARES if share else None)
+                    row |= _between(*(_estimate(Pairs(*case), measure, share, look) for case in cases))
                 yield row | facts | {"measure": measure + suffix, "left_out": tasks - row["pairs"]}
 
 
-def _estimate(pairs: Pairs, measure: str, share: bool, look: Look, method: int) -> Row:
+def _between(lowest: Row, highest: Row) -> Row:
+    """The interval and p-value that hold however the missing episodes end."""
+    agree = lowest["difference"] * highest["difference"] > 0
+    p = max(lowest["p"], highest["p"]) if agree else 1.0
+    return {"low": lowest["low"], "lowest": lowest["lowest"], "high": highest["high"], "p": p}
+
+
+def _estimate(pairs: Pairs, measure: str, share: bool, look: Look) -> Row:
     change, sign, level = pairs.differences, 1 if measure in GAINS else -1, look.level(ALPHA)
-    if measure in SPENDING and method >= 2:
+    if measure in SPENDING:
         estimate = cost_difference(pairs.arm, pairs.baseline, change, level)
     else:
         estimate = paired(change, share, level)
     lowest = estimate.low
-    if share and method >= 2 and len(change) > 1:
+    if share and len(change) > 1:
         lowest = min(lowest, ScoreTest.of(change).interval(critical_value(level))[0])
     return vars(estimate) | {
         "p": look.corrected(estimate.p),
@@ -110,7 +128,7 @@ def _estimate(pairs: Pairs, measure: str, share: bool, look: Look, method: int) 
 
 
 def _verdict(row: Row, margin: float, tests: int) -> tuple[str, int | None]:
-    """The verdict, and the number of tasks that it names. `verify` compares its words, so keep them."""
+    """The verdict, and the number of tasks that it names."""
     difference, pairs = row["difference"], row["pairs"]
     if pairs < 2:
         return f"cannot tell; {'only one task is' if pairs else 'no task is'} paired", None

@@ -11,6 +11,7 @@ from context_trials.harness.analysis.comparisons import EARLY
 from context_trials.harness.analysis.evidence import Contest, Flags
 from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
+from context_trials.harness.analysis.missing import missing_shares
 from context_trials.harness.analysis.pairing import REFERENCES, common_baseline
 from context_trials.harness.analysis.reprice import price_trace
 from context_trials.harness.core.errors import BadInput
@@ -99,6 +100,7 @@ class GroupData:
             {arm: values == 1 for arm, values in idle.items()},
             Design.of(episodes),
             shared_step_costs,
+            missing_shares(episodes, tasks, [cell for _, cell in self.cells]),
         )
 
     def _on_shared_steps(self, both: pd.DataFrame, arm: str) -> "pd.Series[float] | None":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from context_trials.harness.analysis.intervals import ALPHA, ScoreTest, Values, paired
 from context_trials.harness.analysis.looks import Design, critical_value
+from context_trials.harness.analysis.missing import SHARES, Pair, extremes, paired_only
 from context_trials.harness.analysis.savings import Costs
 
 Flags = NDArray[np.bool_]
@@ -30,6 +31,7 @@ class Contest:
     # An arm's and the baseline's costs on the steps that both reached. Only an arm that quit early has any.
     # It reads journals, so it is asked only of an arm that looks cheaper.
     shared_step_costs: Callable[[str], tuple[Values, Values] | None] = lambda arm: None
+    missing: Mapping[str, Values] = field(default_factory=dict)  # the share of episodes that have no result
 
     @property
     def arms(self) -> list[str]:
@@ -55,7 +57,10 @@ class Contest:
 
 
 class Evidence:
-    """From the first `reach` tasks, or else all. Differences and savings are shares, and NaN if unknown."""
+    """From the first `reach` tasks, or else all. Differences and savings are shares, and NaN if unknown.
+
+    Estimates come from the tasks that both arms finished. Intervals hold however the missing episodes end.
+    """
 
     def __init__(self, contest: Contest, arm: str, reach: int | None = None) -> None:
         self.contest, self.arm = contest, arm
@@ -65,19 +70,31 @@ class Evidence:
         self.look = contest.design.look_at(self.tasks_run)
         self.level = self.look.level(contest.alpha)
 
-        own, baseline = self._pairs(contest.outcomes[arm], contest.outcomes[contest.baseline])
-        self.tasks, self._differences = len(own), own - baseline
-        self.test = ScoreTest.of(self._differences) if self.tasks else None
-        self.difference = self.test.mean if self.test else math.nan
-        self.low, self.high = self.test.interval(critical_value(self.level)) if self.test else [math.nan] * 2
-        self.baseline_mean = float(baseline.mean()) if self.tasks else math.nan
+        outcomes = contest.outcomes[arm], contest.outcomes[contest.baseline]
+        own, baseline = self._pairs(*outcomes)
+        worst, best = self._extremes(outcomes, SHARES)
+        self.tasks, self._differences = len(own), worst[0] - worst[1]
+        self.test = ScoreTest.of(self._differences) if self.tasks else None  # of the arm's worst case
+        self.difference = self.low = self.high = self.baseline_mean = math.nan
+        if self.test:
+            self.difference = math.fsum(own - baseline) / self.tasks
+            self.low = self.test.interval(critical_value(self.level))[0]
+            self.high = ScoreTest.of(best[0] - best[1]).interval(critical_value(self.level))[1]
+            self.baseline_mean = float(baseline.mean())
         scored = ~np.isnan(contest.outcomes[arm][: self.reach])
         known = arm in contest.idle and scored.any()
         self.idle = bool(known and contest.idle[arm][: self.reach][scored].all())
 
-        self.costs = self._costs(contest.costs[arm], contest.costs[contest.baseline])
+        costs = contest.costs[arm], contest.costs[contest.baseline]
+        self.costs = _costs(*self._pairs(*costs))
         self.saving = self.costs.saving if self.costs else math.nan
-        self.saving_low, self.saving_high = self._saving_interval(self.costs)
+        self.saving_low, self.saving_high = self._saving_interval(costs)
+
+    @property
+    def incomplete_tasks(self) -> int:
+        """Those on which one of the two arms has a result and an episode is missing."""
+        own, baseline = self._missing
+        return int(((own + baseline > 0) & (own + baseline < 2)).sum())
 
     @property
     def within_margin(self) -> bool:
@@ -106,14 +123,19 @@ class Evidence:
         return self.baseline_mean < 2 * self.margin - 1e-12
 
     @cached_property
+    def _on_shared_steps(self) -> Pair | None:
+        return self.contest.shared_step_costs(self.arm)
+
+    @property
     def shared_step_costs(self) -> Costs | None:
-        found = self.contest.shared_step_costs(self.arm)
-        return self._costs(*found) if found else self.costs
+        return _costs(*self._pairs(*self._on_shared_steps)) if self._on_shared_steps else self.costs
 
     @property
     def saves_by_quitting(self) -> bool:
         """The saving is shown over whole episodes, but not on the steps that both arms reached."""
-        return self.cheaper and not self._saving_interval(self.shared_step_costs)[0] > 0
+        if not self.cheaper or not self._on_shared_steps:
+            return False
+        return not self._saving_interval(self._on_shared_steps)[0] > 0
 
     @property
     def wins_on_cost(self) -> bool:
@@ -123,21 +145,35 @@ class Evidence:
 
     @property
     def ruled_out(self) -> bool:
-        return self.idle or self.worse_than_margin or (self.no_cheaper and not self.better)
+        if self.idle and not self.incomplete_tasks:  # it may have failed just where it first acted
+            return True
+        return self.worse_than_margin or (self.no_cheaper and not self.better)
 
     def _pairs(self, own: Values, baseline: Values) -> tuple[Values, Values]:
-        own, baseline = own[: self.reach], baseline[: self.reach]
-        both = ~np.isnan(own + baseline)
-        return own[both], baseline[both]
+        return paired_only(own[: self.reach], baseline[: self.reach])
 
-    def _costs(self, own: Values, baseline: Values) -> Costs | None:
-        own, baseline = self._pairs(own, baseline)
-        if len(own) < 2 or not baseline.any():
-            return None
-        costs = Costs.of(own, baseline)
-        if np.allclose(own, baseline, rtol=1e-9, atol=0):  # the same episodes, so none can have run away
-            return Costs(costs.tasks, costs.baseline, costs.baseline, 0, 0, 0)
-        return costs
+    @cached_property
+    def _missing(self) -> Pair:
+        shares, none = self.contest.missing, np.zeros(self.reach)
+        return shares.get(self.arm, none)[: self.reach], shares.get(self.contest.baseline, none)[: self.reach]
 
-    def _saving_interval(self, costs: Costs | None) -> tuple[float, float]:
-        return costs.saving_interval(self.level) if costs and costs.arm else (math.nan, math.nan)
+    def _extremes(self, means: Pair, limits: tuple[float, float] | None = None) -> tuple[Pair, Pair]:
+        return extremes((means[0][: self.reach], means[1][: self.reach]), self._missing, limits)
+
+    def _saving_interval(self, means: Pair) -> tuple[float, float]:
+        if _costs(*self._pairs(*means)) is None:
+            return math.nan, math.nan
+        best, worst = (_costs(*case) for case in self._extremes(means))
+        if not (worst and worst.arm):
+            return math.nan, math.nan
+        high = best.saving_interval(self.level)[1] if best and best.arm else 1.0
+        return worst.saving_interval(self.level)[0], high
+
+
+def _costs(own: Values, baseline: Values) -> Costs | None:
+    if len(own) < 2 or not baseline.any():
+        return None
+    costs = Costs.of(own, baseline)
+    if np.allclose(own, baseline, rtol=1e-9, atol=0):  # the same episodes, so none can have run away
+        return Costs(costs.tasks, costs.baseline, costs.baseline, 0, 0, 0)
+    return costs

@@ -1,7 +1,7 @@
 """Which episodes are compared with which. The task is the unit: its trials are averaged first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -72,9 +72,9 @@ def _baseline_candidates(episodes: pd.DataFrame, wanted: str | None) -> tuple[di
 class Pairs:
     """One measure, on the tasks where two arms both have it."""
 
-    tasks: NDArray[np.object_]
     arm: Values
     baseline: Values
+    tasks: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))  # their names, if needed
 
     @property
     def differences(self) -> Values:
@@ -89,7 +89,7 @@ class TaskMeans:
     def __init__(self, episodes: pd.DataFrame, measures: Sequence[str]) -> None:
         tasks, names = pd.factorize(episodes["task"])
         arms, arm_names = pd.factorize(episodes["arm"])
-        self._tasks = np.asarray(names, dtype=object)
+        self.tasks = np.asarray(names, dtype=object)
         self._rows = {name: row for row, name in enumerate(arm_names)}
         # The last row stays unknown, and stands for any arm that has no episode here.
         places, shape = arms * len(names) + tasks, (len(arm_names) + 1, len(names))
@@ -100,7 +100,10 @@ class TaskMeans:
             sums = np.bincount(places, episodes[measure].to_numpy(float, na_value=np.nan), len(counts))
             self.means[measure] = (sums / counts).reshape(shape)
 
+    def of(self, measure: str, arm: str) -> Values:
+        return np.asarray(self.means[measure][self._rows.get(arm, -1)])
+
     def pairs(self, measure: str, arm: str, baseline: str) -> Pairs:
-        first, second = (self.means[measure][self._rows.get(name, -1)] for name in (arm, baseline))
+        first, second = self.of(measure, arm), self.of(measure, baseline)
         both = ~np.isnan(first + second)
-        return Pairs(self._tasks[both], first[both], second[both])
+        return Pairs(first[both], second[both], self.tasks[both])

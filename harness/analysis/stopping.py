@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from context_trials.harness.analysis.comparisons import METHOD
 from context_trials.harness.analysis.contests import GroupData
 from context_trials.harness.analysis.decision import Promise, chance_of_showing, choose
 from context_trials.harness.analysis.evidence import Contest, Evidence
@@ -47,7 +48,8 @@ def _planned(folder: RunFolder, cell: Cell, episodes: pd.DataFrame) -> Cell:
     data = GroupData(episodes[complete], [(folder, cell.in_full())])
     contest = data.contest(None, cell.margin, cell.measure, cell.order())
     if contest is None or len(contest.outcomes) < len(cell.arms):
-        return replace(cell, stopping=Stopping(design.looks, dict.fromkeys(cell.arms, design.next_look(0))))
+        first_look = dict.fromkeys(cell.arms, design.next_look(0))
+        return replace(cell, stopping=Stopping(design.looks, first_look, method=METHOD))
     return replace(cell, stopping=follow_rule(contest))
 
 
@@ -72,9 +74,8 @@ def follow_rule(contest: Contest) -> Stopping:
         reach[baseline] = max(reach.values())
     if not running:
         reasons[baseline] = NOT_NEEDED
-    return Stopping(
-        design.looks, reach, {arm: why for arm, why in reasons.items() if reach[arm] < design.tasks}
-    )
+    stopped = {arm: why for arm, why in reasons.items() if reach[arm] < design.tasks}
+    return Stopping(design.looks, reach, stopped, METHOD)
 
 
 def _reason_to_keep(earlier: str | None, now: str) -> str:

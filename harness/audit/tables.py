@@ -21,6 +21,7 @@ from context_trials.harness.report.writing import RECORD
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import FORMAT, load
 
+VERDICT_TABLES = ("comparisons", "decision")  # not built again if an earlier method made them
 ROW_NAMES = ("task", "arm", "measure")  # columns that say which row it is
 # Compared as text, though a name such as 007 may look like a number.
 TEXTS = {*NAMES, *HASHES, "question", "reply", "expected", "check_output"} - {"trial", "window"}
@@ -35,7 +36,10 @@ def check_tables(folder: RunFolder) -> list[Path]:
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
         if options := recorded_options(file, folder):
             advice = ". If the run has grown, run report again"
-            checked += check_files(file.parent, Content(options).tables, older, advice)
+            tables = Content(options).tables
+            if options.method < METHOD:
+                tables = {name: table for name, table in tables.items() if name not in VERDICT_TABLES}
+            checked += check_files(file.parent, tables, older, advice)
     return list(dict.fromkeys(checked))
 
 

@@ -29,6 +29,7 @@ class Verified:
     not_replayed: dict[str, str] = field(default_factory=dict)  # why, by arm
     tables: Sequence[Path] = ()
     torn: int = 0
+    unchecked_stops: bool = False  # stop_early went by statistics that have changed since
 
 
 def verify(path: Path | str, build: Build = built_in) -> Verified:
@@ -45,7 +46,7 @@ def verify(path: Path | str, build: Build = built_in) -> Verified:
         for unit in sorted(unread):
             folder.read_journal(unit)
         _check_undamaged(folder)
-        _check_stopping(folder)
+        _check_stopping(folder, done)
         done.tables = check_tables(folder)
     except BadInput as error:
         raise Mismatch(str(error)) from None
@@ -106,11 +107,14 @@ def _check_cell(
     return units
 
 
-def _check_stopping(folder: RunFolder) -> None:
+def _check_stopping(folder: RunFolder, done: Verified) -> None:
     """A study that stopped anywhere but where the rule says could have chosen its result."""
     cells = folder.manifest.cells
     for cell, rebuilt in zip(cells, with_stopping(folder, cells), strict=True):
         if cell.stopping and rebuilt.stopping:
+            if cell.stopping.method != rebuilt.stopping.method:
+                done.unchecked_stops = True
+                continue
             for arm in cell.arms:
                 recorded, right = (_describe(one, arm) for one in (cell.stopping, rebuilt.stopping))
                 if recorded != right:

@@ -21,6 +21,8 @@ def main(arguments: argparse.Namespace) -> int:
     say(f"Replayed: {done.replayed:,} episodes, with the same {done.requests:,} requests and numbers.")
     for arm, why in done.not_replayed.items():
         say(f"Not replayed: {arm}: {why}.")
+    if done.unchecked_stops:
+        say("Not checked: where stop_early stopped, since another version's statistics decided that.")
     tables = ", ".join(str(path.relative_to(arguments.run)) for path in done.tables)
     say(f"Tables built again, and the same: {tables}.")
     if audited := done.episodes - done.errors - done.replayed:

@@ -71,7 +71,8 @@ class Content:
         sources = read_sources([Path(source) for source in options.sources], repricing)
         self._cells, self.episodes = sources.cells, sources.episodes
         self.leaderboard = leaderboard(self.episodes)
-        self.comparisons = comparisons(self.episodes, options.baseline, options.margin, options.method)
+        planned = [cell for cells in sources.cells.values() for _, cell in cells]
+        self.comparisons = comparisons(self.episodes, options.baseline, options.margin, planned)
         if options.baseline and not _has_arm(self.leaderboard, options.baseline):
             arms = ", ".join(self.leaderboard["arm"].unique()[:20])
             raise BadInput(f"the baseline {options.baseline!r} is not among the arms: {arms}")
@@ -94,10 +95,9 @@ class Content:
             "leaderboard": self.leaderboard,
             "comparisons": self.comparisons,
         }
-        self.decisions = list(self._decisions()) if options.method >= 2 else []
-        if options.method >= 2:
-            self.tables["decision"] = decision_table(self.decisions)
-        if stopped := [cell for cells in sources.cells.values() for _, cell in cells if cell.stopping]:
+        self.decisions = list(self._decisions())
+        self.tables["decision"] = decision_table(self.decisions)
+        if stopped := [cell for cell in planned if cell.stopping]:
             self.tables["stopping"] = stopping_table(stopped)
         for section in self._extras:
             self.tables |= section.tables

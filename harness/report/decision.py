@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import pandas as pd
 
 from context_trials.harness.analysis.contests import GroupData
 from context_trials.harness.analysis.decision import Verdict, choose, tasks_to_settle
-from context_trials.harness.analysis.evidence import Evidence
+from context_trials.harness.analysis.evidence import Contest, Evidence
 from context_trials.harness.analysis.pairing import GROUP, group_title
 from context_trials.harness.analysis.tables import stopping_table
 from context_trials.harness.report.decision_words import Wording, percent, points, standing, with_interval
@@ -71,7 +71,7 @@ def decide(data: GroupData, baseline: str | None, margin: float, measure: str | 
     arms = [Evidence(contest, arm) for arm in contest.arms]
     choice = choose(arms)
     pick = choice.pick
-    needed = tasks_to_settle(pick, arms) if pick and choice.verdict == "undecided" else None
+    needed = _tasks_needed(contest, pick.arm) if pick and choice.verdict == "undecided" else None
     wording = Wording(data, arms, choice, data.measure(measure), needed)
     model, suite, condition = map(str, data.episodes[GROUP].iloc[0])
     no_saving = 0.0 if data.unit else math.nan
@@ -99,6 +99,14 @@ def decide(data: GroupData, baseline: str | None, margin: float, measure: str | 
         arms=_standings(arms, wording, group_title([model, suite, condition])),
         dropped=_dropped(data),
     )
+
+
+def _tasks_needed(contest: Contest, leader: str) -> int | None:
+    """Once the missing episodes have run, if those are like the rest. None if they alone may settle it."""
+    arms = {arm: Evidence(replace(contest, missing={}), arm) for arm in contest.arms}
+    if choose(list(arms.values())).verdict != "undecided" or arms[leader].ruled_out:
+        return None
+    return tasks_to_settle(arms[leader], list(arms.values()))
 
 
 def decision_table(decisions: Sequence[Decision]) -> pd.DataFrame:

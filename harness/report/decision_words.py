@@ -87,6 +87,8 @@ class Wording:
         if self.choice.verdict == "undecided":
             if not pick.tasks:
                 return f"Undecided: no candidate has finished a task that {baseline} finished too."
+            if pick.incomplete_tasks and not self.tasks_needed:
+                return f"Undecided: too many episodes are missing to compare {pick.arm} with {baseline}."
             if Promise.of(pick).overall > 0:
                 return (
                     f"Undecided: {pick.arm} leads, but the evidence is not enough to switch from {baseline}."
@@ -103,6 +105,8 @@ class Wording:
         """With the command that the last one leads up to, if any."""
         pick, command = self.choice.pick, None
         found = [self._terms(), *(self._figures(pick) if pick else self._why_keep())]
+        if pick and pick.tasks and pick.incomplete_tasks:
+            found.append(self._missing(pick))
         if pick and self.choice.verdict == "undecided":
             found += self._what_would_settle(pick)
         found += self._stopping()
@@ -138,6 +142,14 @@ class Wording:
         elif not self.data.unit:
             yield "No cost or token count is known, so only a better arm can be picked."
         yield f"The ranges in brackets hold with {self._confidence()}."
+
+    def _missing(self, one: Evidence) -> str:
+        tasks = f"{one.incomplete_tasks:,} {'task' if one.incomplete_tasks == 1 else 'tasks'}"
+        remedy = "run the study's command again" if self.data.cells else "add the results to the file"
+        return (
+            f"On {tasks}, an episode of {one.arm} or {self.baseline} has no result, so the ranges allow for "
+            f"any outcome there. To narrow them, {remedy}."
+        )
 
     def _confidence(self) -> str:
         tried = [f"the {len(self.arms)} comparisons made"] if len(self.arms) > 1 else []
@@ -180,7 +192,7 @@ class Wording:
             )
         if self.tasks_needed:
             yield f"About {self.tasks_needed:,} tasks in all would probably settle it{self._further_spend()}."
-        elif leader.costs and not leader.baseline_too_weak:
+        elif leader.costs and not leader.baseline_too_weak and not leader.incomplete_tasks:
             yield f"It is so close that even {MAX_TASKS:,} tasks might not settle it."
 
     def _further_spend(self) -> str:

@@ -40,6 +40,7 @@ class Stopping:
     looks: int
     tasks: Mapping[str, int] = field(default_factory=dict)  # by arm: it runs the first so many of `order`
     reasons: Mapping[str, str] = field(default_factory=dict)  # by arm: why it runs no more of them
+    method: int = 2  # the version of the statistics that decided this
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def test_format_1_opens_and_replays_as_it_is(cli):
 def test_format_2_opens_with_the_grades_that_it_was_given(cli):
     copy(2)
     status, said, _ = cli("verify", "old")
-    assert status == 0 and "report/comparisons.csv" in said
+    assert status == 0 and "report/leaderboard.csv" in said
     assert "Not replayed: prune: it was built in Python" in said
     assert cli("report", "old")[0] == cli("show", "old", "clock/none")[0] == 0
     assert successes() == [("clock", "1"), ("negative", "1")]

@@ -163,3 +163,11 @@ def test_the_command_says_what_it_dropped_and_opens_with_the_decision(cli, serve
     assert status == 0 and len(server.requests) == 20
     assert "prune stops after 20 tasks: it never acted." in err
     assert out.startswith("\nDecision\nKeep the baseline (full) for now")
+
+
+def test_stops_that_other_statistics_decided_are_named_and_not_worked_out_again(copy, cli):
+    manifest = json.loads((copy / "run.json").read_text())
+    del manifest["cells"][0]["stopping"]["method"]
+    (copy / "run.json").write_text(json.dumps(manifest))
+    status, out, _ = cli("verify", copy)
+    assert status == 0 and "Not checked: where stop_early stopped" in out
