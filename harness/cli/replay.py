@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
+from context_trials.harness.logs.player import reserved_in
 from context_trials.harness.cli.terminal import print_table, say, say_wrapped, warn
-from context_trials.harness.config.build import Point, build_arm, build_request, construct
+from context_trials.harness.config.build import build_request, construct
 from context_trials.harness.config.sweep import expand, parse
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
@@ -21,6 +22,8 @@ from context_trials.harness.logs.prepared import Assumptions
 from context_trials.harness.logs.replay import Replays, replay_paths
 from context_trials.harness.logs.writers import Writers
 from context_trials.harness.models.api import COUNTING_ONLY
+from context_trials.harness.report.shipping import stack_overrides
+from context_trials.harness.study.plan import Arm
 
 ASSUMPTIONS = [setting.name for setting in fields(Assumptions)]
 SWEPT = ("strategy", "window")
@@ -53,7 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
     replayer = Replayer(study.arms, given, writers, our_windows="window" not in parse(overrides))
     paths = [Path(word).expanduser() for word in words]
     result = replay_paths(paths, replayer, as_command=True)
-    result = replace(result, overrides=dict(_arm_overrides(point, overrides) for point in points))
+    result = replace(result, overrides=_pick_overrides(result, study.arms, given))
     result.write(out, show_text)
     # Of the default arms, some are expected not to work at some windows.
     reasons = [*UNFINISHED, "strategy_error"] if "strategy" in parse(overrides) else UNFINISHED
@@ -95,16 +98,14 @@ def _check_keys(overrides: Sequence[str]) -> bool:
     return "model" in choices
 
 
-def _arm_overrides(point: Point, overrides: Sequence[str]) -> tuple[str, list[str]]:
-    """An arm's name, and its strategy with the settings that another command needs to make the same arm."""
-    arm, words = build_arm(point, None), [point.strategy]
-    for word in overrides:
-        key = word.lstrip("+").partition("=")[0]
-        group, _, setting = key.partition(".")
-        applies = any(hasattr(strategy, setting.partition(".")[0]) for strategy in arm.stack)
-        if (group == "strategy" and applies) or group in ("pin_first", "prompts"):
-            words.append(f"{key}={point.swept[key]}" if key in point.swept else word)
-    return arm.name, words
+def _pick_overrides(result: Replays, arms: Sequence[Arm], given: Assumptions) -> dict[str, list[str]]:
+    """By the name of the arm to try: the settings that another command needs to make the same arm."""
+    pick = Answer(result).pick
+    arm = next((arm for arm in arms if pick and arm.name == pick["arm"]), None)
+    if arm is None or arm.window is None or (words := stack_overrides(arm.config)) is None:
+        return {}
+    limits = {"window": arm.window, "max_output_tokens": reserved_in(arm.window, given), "pin_first": given.pin_first}
+    return {arm.name: [*words, *(f"{name}={value}" for name, value in limits.items() if value)]}
 
 
 def _show(result: Replays, out: Path) -> None:

@@ -11,13 +11,14 @@ import pandas as pd
 from context_trials.harness.core.notices import dollars
 from context_trials.harness.core.pricing import weighted_tokens
 from context_trials.harness.logs.results import Results
+from context_trials.harness.proxy.vendors import origin_for
+from context_trials.harness.report.shipping import serve_command
 
 MIN_SAVING = 0.05  # less is within the simulation's error, and not worth any risk
 MAX_UNFIT = 0.05  # the share of the sessions that an arm may fail to fit, and still be named
 UNFINISHED = ("limit", "error")  # the summaries ran out of budget, or their model failed
 RECIPES = ("claude-code", "codex", "opencode", "mini-swe-agent")
 NO_PROXY = ("gemini-cli",)  # `serve` does not speak its protocol
-UPSTREAMS = {"claude": "https://api.anthropic.com", "gpt": "https://api.openai.com"}
 Arm = Mapping[Any, Any]  # a row of `Answer.arms`
 
 
@@ -116,25 +117,26 @@ class Answer:
     def commands(self) -> dict[str, str]:
         """By what each is for. An arm that was made in Python, or has no one window, has none."""
         pick = self.pick
-        if pick is None or pd.isna(pick["window"]) or pick["arm"] not in self.results.overrides:
+        if pick is None or pick["arm"] not in self.results.overrides:
             return {}
-        strategy, *settings = self.results.overrides[pick["arm"]]
-        shared = [*settings, f"window={int(pick['window'])}"]
+        overrides = self.results.overrides[pick["arm"]]
+        strategy = overrides[0].removeprefix("strategy=")
+        # In `run`, the reserved output is the model's own limit.
+        shared = [word for word in overrides[1:] if not word.startswith("max_output_tokens=")]
         by_calls = {key: self.logs.groupby(key)["calls"].sum().idxmax() for key in ("agent", "model")}
-        upstream = next((url for name, url in UPSTREAMS.items() if name in str(by_calls["model"])), "URL")
         rivals = [f"strategy=full,{strategy}"]
         if by_calls["agent"] in RECIPES:
             baseline = "full" if by_calls["agent"] == "mini-swe-agent" else "native,full"
             rivals = [f"agent={by_calls['agent']}", f"strategy={baseline},{strategy}"]
         tasks = ["tasks=commits", "tasks.repo=.", "tasks.test=pytest -q {tests}"]
-        run = ["run", *rivals, *shared, *tasks, "model=PROVIDER/MODEL", "budget_usd=20"]
-        serve = ["serve", f"strategy={strategy}", *shared, f"upstream={upstream}"]
-        commands = {"To measure whether the work still gets done, in your repository": run}
+        run = ["context-trials", "run", *rivals, *shared, *tasks, "model=PROVIDER/MODEL", "budget_usd=20"]
+        serve = serve_command(overrides, origin_for(str(by_calls["model"]), str(by_calls["agent"])))
+        commands = {"To measure whether the work still gets done, in your repository": shlex.join(run)}
         if by_calls["agent"] in NO_PROXY:
             commands["To use it in an agent that speaks OpenAI's or Anthropic's protocol"] = serve
         else:
             commands["To use it"] = serve
-        return {purpose: shlex.join(["context-trials", *words]) for purpose, words in commands.items()}
+        return commands
 
     def _why_not(self) -> str:
         if self._usable.empty:

@@ -1,63 +1,122 @@
 """How to put an arm to use: a `serve` command or a `Conversation`, whichever its strategies can run in."""
 
-import dataclasses
 import importlib
+import inspect
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from pydantic_core import to_jsonable_python
 
 from context_trials.harness.analysis.pairing import BASELINES
+from context_trials.harness.config.defaults import class_defaults
+from context_trials.harness.config.sweep import CLASS_PATH, expand
 from context_trials.harness.core.renamed import current_name
-from context_trials.harness.core.strategy import Strategy
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.core.secrets import HIDDEN
+from context_trials.harness.core.settings import fingerprint
+from context_trials.harness.core.strategy import AgentCompaction, Strategy
+from context_trials.harness.models.api import ApiModel
+from context_trials.harness.proxy.vendors import origin_for
+from context_trials.harness.store.schema import ArmRecord, Cell
+from context_trials.strategies.subagent import Subagent
 
-ORIGINS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com"}
-Layer = Mapping[str, Any]  # one strategy of a stack, as its config was recorded
+Layer = Mapping[str, Any]  # one strategy of a stack: its `_target_`, and its settings as plain data
+PROMPT_SETS = ("standard", "small", "quoted")
+# What these strategies work on comes from a task, and a `Conversation` has none.
+FROM_THE_TASK = {"preload": "files", "symbols": "files", "rules": "rules", "tools": "catalogue of tools"}
 
 
 def how_to_ship(arm: str, strategy: str, window: int | None, cell: Cell | None) -> tuple[str, str | None]:
     """A sentence, and the command that it ends in, if any. `cell` is None for an arm from a CSV."""
     if strategy.casefold() in BASELINES:
         return f"{arm} adds no strategy, so there is nothing to install.", None
-    layers = cell.arms[arm].config if cell else _default_layers(arm)
+    layers = _as_tested(cell.arms[arm]) if cell else _default_layers(arm)
     if not layers and not cell:
         return "", None  # another harness's strategy
-    if not layers or not all("_target_" in layer for layer in layers):
+    if not layers or not all(map(_can_be_written, layers)):
         return f"To use it, pass the same objects to ct.Conversation, with window={window}.", None
-    classes = [kind for kind in map(_built_in_class, layers) if kind]
-    if reason := next((kind.own_loop_only for kind in classes if kind.own_loop_only), None):
+    ours = [built for built in map(_built_in, layers) if built]
+    if reason := next((built.own_loop_only for built in ours if built.own_loop_only), None):
         return f"You would have to build it into your own agent, because it {reason}.", None
-    if any(hasattr(kind, "feature") for kind in classes):  # of a provider: see strategies/provider_side.py
+    if any(hasattr(built, "feature") for built in ours):  # of a provider: see strategies/provider_side.py
         return "The provider makes these cuts, so switch that feature on in your agent's own requests.", None
-    limits = _limits(window, cell)
-    if any(kind.open is not Strategy.open for kind in classes):
-        sentence = "It changes the agent's tools or prompt, so it goes into your own loop, in Python"
-        command = _conversation(layers, limits)
+    if any(isinstance(built, AgentCompaction) for built in ours):
+        return "It is your agent's own compaction, so set its threshold in the agent.", None
+    limits, overrides = _limits(window, cell), stack_overrides(layers)
+    if overrides is None or any(type(built).open is not Strategy.open for built in ours):
+        sentences = ["It goes into your own loop, in Python", *_beyond_a_conversation(layers)]
+        command = _conversation(layers, limits, cell)
     else:
-        sentence = "To use it, run this command and point your agent at it"
         upstream = _origin(cell)
-        command = _serve(strategy, layers, limits, upstream or "URL")
+        sentences = ["To use it, run this command and point your agent at it"]
+        command = serve_command([*overrides, *limits], upstream)
         if not upstream:
-            sentence += ", with your provider's origin for URL"
-        if len(classes) < len(layers):
-            sentence += ". If your strategy adds tools, use ct.Conversation instead"
+            sentences[0] += ", with the origin of your agent's provider for URL"
+        if len(ours) < len(layers):
+            sentences.append("If your strategy adds tools, use ct.Conversation instead")
     if not cell:
-        sentence += ". A CSV file has no settings, so add any that the study changed"
-    if any(map(_has_own_prompts, layers)):
-        sentence += ". Add the prompts that the study used"
-    return f"{sentence}:", command
+        sentences.append("A CSV file has no settings, so add any that the study changed")
+    if HIDDEN in command:
+        sentences.append(f"Put your own value in place of {HIDDEN}")
+    return f"{'. '.join(sentences)}:", command
+
+
+def serve_command(overrides: Sequence[str], upstream: str | None) -> str:
+    return shlex.join(["context-trials", "serve", *overrides, f"upstream={upstream or 'URL'}"])
+
+
+def stack_overrides(layers: Sequence[Layer]) -> list[str] | None:
+    """`strategy=` and the settings that build exactly this stack, with no config file of the user's.
+
+    None if a command cannot name it, as when it has one class three times.
+    """
+    names: list[str] = []
+    for layer in layers:
+        name = _config_names().get(_target(layer))
+        if name is None or name in names:
+            name = _target(layer)
+        if name in names or not _can_be_written(layer):
+            return None
+        names.append(name)
+
+    def with_prompts(prompts: str) -> list[str]:
+        words = [f"strategy={'+'.join(names)}"]
+        if prompts != "standard":
+            words.append(f"prompts={prompts}")
+        for name, layer in zip(names, layers, strict=True):
+            # In a stack, `strategy.trigger` would go to every layer that has a trigger.
+            path = f"strategy.stack.{name.replace('.', '_')}" if len(layers) > 1 else "strategy"
+            words += (
+                f"{path}.{key}={_as_override(value)}" for key, value in _changed(layer, name, prompts).items()
+            )
+        return words
+
+    return min(map(with_prompts, PROMPT_SETS), key=lambda words: len(" ".join(words)))
+
+
+def _as_tested(arm: ArmRecord) -> list[Layer]:
+    """With the defaults of the release that ran it, and with each helper model by its provider's name."""
+    layers = []
+    for layer, recorded in zip(arm.config, arm.stack, strict=False):
+        built = _built_in(layer)
+        if built and fingerprint(built.with_earlier_defaults()) == recorded:
+            layer = {"_target_": layer["_target_"], **_settings(built.with_earlier_defaults())}
+        if built and layer.get("model") in arm.helpers:
+            layer = {**layer, "model": arm.helpers[layer["model"]].name}
+        layers.append(layer)
+    return layers
 
 
 def _default_layers(arm: str) -> list[Layer]:
     """Empty unless every name in the stack is a built-in strategy's."""
-    known = {file.name: file for file in (files("context_trials.configs") / "strategy").iterdir()}
-    names = [f"{name}.yaml" for name in arm.split("+")]
-    if not known.keys() >= set(names):
-        return []
-    return [{"_target_": yaml.safe_load(known[name].read_bytes())["_target_"]} for name in names]
+    targets = {name: target for target, name in _config_names().items()}
+    names = arm.split("+")
+    return [{"_target_": targets[name]} for name in names] if targets.keys() >= set(names) else []
 
 
 def _limits(window: int | None, cell: Cell | None) -> list[str]:
@@ -70,68 +129,136 @@ def _limits(window: int | None, cell: Cell | None) -> list[str]:
     return limits
 
 
-def _serve(strategy: str, layers: Sequence[Layer], limits: Sequence[str], upstream: str) -> str:
-    words = [f"strategy={strategy}"]
-    for layer in layers:
-        words += (f"strategy.{name}={_as_override(value)}" for name, value in _changed(layer).items())
-    words += [*limits, f"upstream={upstream}"]
-    return shlex.join(["context-trials", "serve", *dict.fromkeys(words)])
-
-
-def _conversation(layers: Sequence[Layer], limits: Sequence[str]) -> str:
-    lines, stack = ["from context_trials import Conversation"], []
-    for layer in layers:
-        module, _, name = current_name(layer["_target_"]).rpartition(".")
-        lines.append(f"from {module} import {name}")
-        stack.append(f"{name}({', '.join(f'{key}={value!r}' for key, value in _changed(layer).items())})")
-    arguments = ", ".join([f"[{', '.join(stack)}]", *limits])
-    return "\n".join([*lines, f"conversation = Conversation({arguments}, tools=your_tools)"])
-
-
 def _origin(cell: Cell | None) -> str | None:
-    if cell is None or cell.config.get("model", {}).get("api_base") or cell.info.server:
+    if cell is None or cell.info.server:
         return None
-    return ORIGINS.get(cell.info.name.partition("/")[0])
+    model = cell.config.get("model", {})
+    if model.get("api_base") or {"api_base", "base_url"} & set(model.get("params") or ()):
+        return None
+    return origin_for(cell.info.name, cell.config.get("agent", {}).get("name"))
+
+
+def _conversation(layers: Sequence[Layer], limits: Sequence[str], cell: Cell | None) -> str:
+    imports = ["from context_trials import Conversation"]
+
+    def call(target: str, settings: Mapping[str, Any]) -> str:
+        module, _, name = current_name(target).rpartition(".")
+        imports.append(f"from {module} import {name}")
+        return f"{name}({', '.join(f'{key}={python(value)}' for key, value in settings.items())})"
+
+    def python(value: Any) -> str:
+        if isinstance(value, Mapping) and _can_be_written(value):
+            return call(value["_target_"], _given(value))
+        return repr(value)
+
+    stack = ", ".join(
+        call(layer["_target_"], _changed(layer, _target(layer), "standard")) for layer in layers
+    )
+    settings = _api_settings(cell) if cell else None
+    model = call("context_trials.ApiModel", settings) if settings else "your_model"
+    arguments = [f"[{stack}]", *limits, f"model={model}", "tools=your_tools"]
+    if any(isinstance(_built_in(layer), Subagent) for layer in layers):
+        arguments.append("run_child=your_run_child")
+    return "\n".join([*dict.fromkeys(imports), f"conversation = Conversation({', '.join(arguments)})"])
+
+
+def _api_settings(cell: Cell) -> dict[str, Any] | None:
+    """Of the study's model, which counts tokens and writes summaries. Its key is left to the environment."""
+    model = cell.config.get("model", {})
+    if _target(model) not in ("context_trials.ApiModel", f"{ApiModel.__module__}.ApiModel"):
+        return None
+    defaults = class_defaults(ApiModel)
+    names = (name for name in defaults if name in model and name not in ("api_key", "prices"))
+    return {name: model[name] for name in names if model[name] != defaults[name]}
+
+
+def _beyond_a_conversation(layers: Sequence[Layer]) -> list[str]:
+    names = (_config_names().get(_target(layer), "") for layer in layers)
+    return [
+        f"You must build {name} into your agent yourself, since it works on a task's {FROM_THE_TASK[name]}"
+        for name in names
+        if name in FROM_THE_TASK
+    ]
 
 
 def _as_override(value: object) -> str:
-    """As Hydra reads it. Text that is more than a word needs quotes of its own."""
+    """As Hydra reads it."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_as_override, value))}]"
-    if isinstance(value, str) and not value.isidentifier():
-        return "'" + value.replace("'", r"\'") + "'"
-    return "null" if value is None else str(value)
+    if isinstance(value, Mapping):
+        keys = (re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(key)) for key in value)
+        return (
+            "{"
+            + ",".join(f"{key}:{_as_override(item)}" for key, item in zip(keys, value.values(), strict=True))
+            + "}"
+        )
+    if not isinstance(value, str):
+        return "null" if value is None else str(value)
+    if re.fullmatch(r"[A-Za-z][\w/-]*", value, re.ASCII) and value.lower() not in (
+        "true",
+        "false",
+        "null",
+        "inf",
+        "nan",
+    ):
+        return value
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # or it would be read as an interpolation
+    return QuotedString(literal, Quote.single).with_quotes()
 
 
-def _built_in_class(layer: Layer) -> type[Strategy] | None:
-    """Any other stays unknown, since a report runs no code that a folder names."""
-    module, _, name = current_name(layer["_target_"]).rpartition(".")
-    if not module.startswith("context_trials.strategies."):
-        return None
-    try:
-        kind: type[Strategy] = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError):  # a strategy of another version
-        return None
-    return kind
+def _changed(layer: Layer, name: str, prompts: str) -> dict[str, Any]:
+    """The settings that `strategy=name prompts=…` would not give it. Of a user's own class, all."""
+    built = _built_in(layer)
+    if built is None:
+        return _given(layer)
+    usual = _usual_settings(name, prompts)
+    return {key: value for key, value in _settings(built).items() if value != usual[key]}
 
 
-def _settings(layer: Layer) -> tuple["dataclasses.Field[Any]", ...]:
-    kind = _built_in_class(layer)
-    return dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+@cache
+def _usual_settings(name: str, prompts: str) -> dict[str, Any]:
+    (point,) = expand([f"strategy={name}", f"prompts={prompts}"])
+    return _settings(_built_in(point.config["strategy"]))
 
 
-def _changed(layer: Layer) -> dict[str, object]:
-    """The settings, other than prompts, that are not at their defaults. Of a user's own class, all."""
-    if not _built_in_class(layer):
-        return {name: value for name, value in layer.items() if name != "_target_"}
-    defaults = {one.name: one.default for one in _settings(layer) if one.default is not dataclasses.MISSING}
-    return {
-        name: layer[name]
-        for name, default in defaults.items()
-        if name in layer and _as_override(layer[name]) != _as_override(default)
+def _settings(strategy: object) -> dict[str, Any]:
+    names = inspect.signature(type(strategy)).parameters
+    return {name: to_jsonable_python(getattr(strategy, name)) for name in names}
+
+
+@cache
+def _config_names() -> dict[str, str]:
+    """Our strategies' names, by class."""
+    folder = files("context_trials.configs") / "strategy"
+    configs = {
+        file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes()) for file in folder.iterdir()
     }
+    return {config["_target_"]: name for name, config in configs.items() if "full_window" not in config}
 
 
-def _has_own_prompts(layer: Layer) -> bool:
-    made = {one.name: one.default_factory() for one in _settings(layer) if callable(one.default_factory)}
-    return any(isinstance(text, str) and layer.get(name, text) != text for name, text in made.items())
+def _built_in(layer: Layer) -> Strategy | None:
+    """Any other stays unknown, since a report runs no code that a folder names."""
+    if _target(layer) not in _config_names():
+        return None
+    module, _, name = _target(layer).rpartition(".")
+    try:
+        built: Strategy = getattr(importlib.import_module(module), name)(**_given(layer))
+    except (TypeError, ValueError):  # the settings of another version
+        return None
+    return built
+
+
+def _can_be_written(layer: Layer) -> bool:
+    """A folder may be a stranger's, and what it names must not become code."""
+    return bool(CLASS_PATH.fullmatch(_target(layer))) and all(str(name).isidentifier() for name in layer)
+
+
+def _target(layer: Layer) -> str:
+    """The class's full path, also where the config names it as `context_trials.Prune`."""
+    target = current_name(str(layer.get("_target_")))
+    exported = {f"context_trials.{path.rpartition('.')[2]}": path for path in _config_names()}
+    return exported.get(target, target)
+
+
+def _given(layer: Layer) -> dict[str, Any]:
+    return {name: value for name, value in layer.items() if name != "_target_"}

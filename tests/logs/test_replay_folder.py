@@ -10,7 +10,8 @@ import pytest
 from agent_logs import FULL, save, session
 from scripted import table
 
-from context_trials import Sliding
+from context_trials import Prune, Sliding
+from context_trials.harness.cli.serve import _read_settings
 from context_trials.harness.config.build import build_request
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.logs import many_files, one_file
@@ -40,6 +41,26 @@ def test_long_and_short_sessions_get_one_answer_commands_that_parse_and_a_page(c
     assert (arms[-1].stack, arms[-1].window) == ([Sliding(target=0.4)], 32_000)
     page = (OUT / "replay.html").read_text()
     assert "s0.jsonl" in page and "output of Read" in page and "secret" not in page and "projects" not in page
+
+
+def test_the_serve_command_builds_the_stack_that_was_replayed(cli):
+    projects()
+    words = (
+        "strategy=prune+sliding",
+        "strategy.stack.prune.trigger=0.6",
+        "window=32000",
+    )
+    serve = next(line for line in cli("replay", "projects", *words)[1].splitlines() if "trials serve" in line)
+    arm, options = _read_settings(shlex.split(serve)[2:], None)
+    assert (list(arm.stack), options.reserved) == ([Prune(trigger=0.6), Sliding()], 4000)
+
+
+def test_a_key_from_the_environment_is_not_quoted(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-4f1c9a7e20b3")
+    log = session("a", 2)
+    log[0]["message"]["content"] = "Use sk-proj-4f1c9a7e20b3."
+    replay(save(log, "a.jsonl"), FULL).write("out", show_text=True)
+    assert "Use [hidden]." in Path("out/replay.html").read_text()
 
 
 def test_the_page_quotes_requests_when_asked_and_as_text():
