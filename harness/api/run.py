@@ -16,7 +16,8 @@ from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
 from context_trials.harness.core.notices import notify
-from context_trials.harness.core.settings import settings, without_secrets
+from context_trials.harness.core.secrets import without_secrets
+from context_trials.harness.core.settings import settings
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Subject, Suite, Task
 from context_trials.harness.models.api import ApiModel
@@ -190,5 +191,13 @@ def _as_config(value: Any) -> dict[str, Any]:
     if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__ or not dataclasses.is_dataclass(kind):
         return {}
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind) if field.init}
-    plain = {name: item for name, item in fields.items() if isinstance(item, str | int | float | None)}
+    plain = {name: item for name, item in fields.items() if _is_plain(item)}
     return dict(without_secrets({"_target_": f"{kind.__module__}.{kind.__qualname__}", **plain}))
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(name, str) and _is_plain(item) for name, item in value.items())
+    return isinstance(value, str | int | float | None)

@@ -17,7 +17,7 @@ from context_trials.harness.cli.summary import summarise
 from context_trials.harness.config.build import build_request
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.notices import notify
-from context_trials.harness.core.settings import HIDDEN, without_secrets
+from context_trials.harness.core.secrets import HIDDEN, without_secrets
 from context_trials.strategies.framework import Framework
 
 

@@ -17,7 +17,8 @@ from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
 from context_trials.harness.core.renamed import current_name
-from context_trials.harness.core.settings import explain, fingerprint, settings, without_secrets
+from context_trials.harness.core.secrets import without_secrets
+from context_trials.harness.core.settings import explain, fingerprint, settings
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Suite
 from context_trials.harness.core.tool import Tool, schema
@@ -122,7 +123,10 @@ def build_arm(point: Point, window: int | None) -> Arm:
         if key.startswith("strategy.") or (key in ARM_KEYS[1:] and not full)
     }
     stack = [instantiate(layer, "strategy", Strategy) for layer in layers]
-    return Arm(point.arm + _bracketed(swept), stack, window, full, point.strategy, without_secrets(layers))
+    name = point.arm + _bracketed(swept)
+    if without_secrets(swept) != swept:  # or arms that differ only in a secret would be taken for one
+        name += f"-{fingerprint(swept)[:4]}"
+    return Arm(name, stack, window, full, point.strategy, without_secrets(layers))
 
 
 def make_importable(config: Any, config_dirs: Sequence[Path] = ()) -> None:

@@ -13,9 +13,6 @@ from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 import pydantic
 
 from context_trials.harness.core.renamed import recorded_name
-from context_trials.harness.core.secrets import HIDDEN as HIDDEN
-from context_trials.harness.core.secrets import secrets_in as secrets_in
-from context_trials.harness.core.secrets import without_secrets as without_secrets
 
 T = TypeVar("T")
 

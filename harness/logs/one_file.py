@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput, Overflow
-from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.logs.branches import play_with_branches, waits
 from context_trials.harness.logs.breaks import find_breaks
 from context_trials.harness.logs.builder import MALFORMED
@@ -84,7 +83,7 @@ class Replayer:
         calibration = Calibration(prepared, uncut.meter.requests)
         full = add_up(uncut, calibration)
         about = log_row(prepared, full, check_on_later_calls(prepared, uncut.meter.requests))
-        secrets = Secrets.of_models(self.writers.live.values())
+        secrets = self.writers.secrets
         request = secrets.blank(log.entries[0].message.content)[:REQUEST_CHARS]
         result = LogResult(about, log.id, log.parent, request)
         result.turns["full"] = full.turns

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from context_trials.harness.analysis.tables import write_csv
 from context_trials.harness.core.budget import RESERVATIONS
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files import lines
+from context_trials.harness.core.files import lines, private
 from context_trials.harness.logs import breaks
 from context_trials.harness.logs.page import page
 from context_trials.harness.logs.results import Results
@@ -34,7 +34,7 @@ OPENINGS = {
 def write_files(results: Results, figure: "Figure", out: Path, show_text: bool) -> None:
     refuse_to_overwrite(out)
     with lines.writing(out):
-        out.mkdir(parents=True, exist_ok=True)
+        private.make_folder(out)
         tables = {"replay": results.table, "breaks": results.breaks, "logs": results.logs}
         for name, table in (tables | {"spending": results.spending}).items():
             write_csv(table, out / f"{name}.csv")

@@ -3,17 +3,32 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from context_trials.harness.core.budget import Budget, OverBudget, require_prices
 from context_trials.harness.core.errors import LimitReached
-from context_trials.harness.core.files import lines
-from context_trials.harness.core.model import Model
+from context_trials.harness.core.files import lines, private
+from context_trials.harness.core.messages import View
+from context_trials.harness.core.model import Model, Reply
 from context_trials.harness.core.notices import notify
+from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.store.journal import Records
 
 DEFAULT_WRITER = "model="  # the name on the meter of the model that the user gave for summaries
 JOURNAL = "summaries.jsonl"
+
+
+class _Blanking:
+    """A model whose replies hold no key. A summary must be used as it is kept, or the next is paid twice."""
+
+    def __init__(self, model: Model, secrets: Secrets) -> None:
+        self._model, self._secrets = model, secrets
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def complete(self, view: View, seed: int) -> Reply:
+        return self._secrets.blank(self._model.complete(view, seed))
 
 
 class Writers:
@@ -22,12 +37,14 @@ class Writers:
     def __init__(
         self, models: Mapping[str | None, Model], budget_usd: float | None = None, out: Path | None = None
     ) -> None:
-        self.live = {name or DEFAULT_WRITER: model for name, model in models.items()}
+        named = {name or DEFAULT_WRITER: model for name, model in models.items()}
+        self.secrets = Secrets.of_models(models.values())
+        self.live = {name: cast(Model, _Blanking(model, self.secrets)) for name, model in named.items()}
         # A log's tokens are not the writer's, so they cannot show that it dropped part of a prompt.
-        self.info = {name: replace(model.prepare(), min_prompt_share=0) for name, model in self.live.items()}
+        self.info = {name: replace(model.prepare(), min_prompt_share=0) for name, model in named.items()}
         callers = (
             ("model" if name == DEFAULT_WRITER else "helpers.NAME", model, self.info[name])
-            for name, model in self.live.items()
+            for name, model in named.items()
         )
         require_prices(callers, budget_usd)
         self._journal = out / JOURNAL if out and models else None
@@ -57,8 +74,9 @@ class Writers:
             return {}
         damage: list[str] = []
         with lines.writing(self._journal):  # fail now, and not after a call has been paid for
-            self._journal.parent.mkdir(parents=True, exist_ok=True)
-            self._journal.touch()
+            private.make_folder(self._journal.parent)
+            self._journal.touch(private.FILE_MODE)
+            private.restrict(self._journal)
             found = list(lines.read(self._journal, damage))
         for line in damage:
             notify(f"Warning: {line}. That summary will be paid for again.")

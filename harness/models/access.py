@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.settings import digest, without_secrets
+from context_trials.harness.core.secrets import without_secrets
+from context_trials.harness.core.settings import digest
 from context_trials.harness.models.client import litellm
 from context_trials.harness.models.provider import split_name
 

@@ -17,13 +17,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.messages import COMPACTION, Message, ProviderEdit, ToolSpec, View
 from context_trials.harness.core.model import Counter, Model, ModelInfo, Reply
-from context_trials.harness.core.settings import (
-    INCIDENTAL,
-    fingerprint,
-    secrets_in,
-    settings,
-    without_secrets,
-)
+from context_trials.harness.core.secrets import SHORTEST_SECRET, secrets_in, without_secrets
+from context_trials.harness.core.settings import INCIDENTAL, fingerprint, settings
 from context_trials.harness.core.worst_case import WorstCase, send_reserved
 from context_trials.harness.models import client, history, provider, server_side, thinking
 from context_trials.harness.models.access import check_key, is_hosted, server_digest
@@ -324,7 +319,7 @@ class ApiModel:
     def secrets(self) -> list[str]:
         in_environment = [value for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))]
         given = secrets_in({"api_key": self.api_key, "api_base": self.api_base, **self.params})
-        return [secret for secret in (*given, *in_environment) if secret and len(secret) >= 8]
+        return [secret for secret in (*given, *in_environment) if len(secret) >= SHORTEST_SECRET]
 
 
 def without_key(model: Model) -> Model:

@@ -104,7 +104,7 @@ def _as_tested(arm: ArmRecord) -> list[Layer]:
     layers = []
     for layer, recorded in zip(arm.config, arm.stack, strict=False):
         built = _built_in(layer)
-        if built and fingerprint(built.with_earlier_defaults()) == recorded:
+        if built and fingerprint(built) != recorded == fingerprint(built.with_earlier_defaults()):
             layer = {"_target_": layer["_target_"], **_settings(built.with_earlier_defaults())}
         if built and layer.get("model") in arm.helpers:
             layer = {**layer, "model": arm.helpers[layer["model"]].name}

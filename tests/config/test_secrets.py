@@ -79,3 +79,10 @@ def test_a_swept_sort_key_gives_two_arms_that_verify(run, cli):
     assert arms == ["sort_key=age]", "sort_key=size]"]
     assert "strategy.sort_key=age,size" in Path("out/run.json").read_text()
     assert "Replayed: 2 episodes" in cli("verify", "out", "--trust-code")[1]
+
+
+def test_two_real_secrets_give_two_arms_and_neither_is_stored(run):
+    status, *printed = run("strategy.search_key=sk-81f0c2d7,sk-92a1d3e8")
+    assert status == 0 and len({row["arm"] for row in table("out/episodes.csv")}) == 2
+    written = "".join([*printed, Path("out/run.json").read_text(), Path("out/episodes.csv").read_text()])
+    assert "81f0c2d7" not in written and "92a1d3e8" not in written

@@ -138,6 +138,17 @@ def test_nothing_is_sent_unless_a_model_is_named(cli, monkeypatch, no_figure):
     assert status == 0 and "their length is assumed" in out
 
 
+def test_summaries_are_kept_private_and_without_the_key_and_are_not_paid_for_again(cli, server, no_figure):
+    key = "sk-proj-4f1c9a7e20b3"
+    server.script = [Say(f"The key is {key}.")]
+    words = "replay", save(chat(40)), "strategy=compact", "window=12000", "out=o", *server.overrides()
+    assert cli(*words, f"model.api_key={key}")[0] == 0
+    paid, journal = len(server.requests), Path("o/summaries.jsonl")
+    assert paid > 1 and "The key is [hidden]." in journal.read_text() and key not in journal.read_text()
+    assert (journal.stat().st_mode & 0o777, journal.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert cli(*words, f"model.api_key={key}")[0] == 0 and len(server.requests) == paid
+
+
 def test_a_named_model_writes_the_summaries_and_is_paid_at_its_own_prices(cli, server, no_figure):
     server.script = [Say("The port is 47110.", prompt_tokens=1_000_000)]
     log = save(chat(actions={11: "curl :47110"}, outputs={0: "port 47110"}))

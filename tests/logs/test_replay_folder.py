@@ -46,13 +46,14 @@ def test_long_and_short_sessions_get_one_answer_commands_that_parse_and_a_page(c
 def test_the_serve_command_builds_the_stack_that_was_replayed(cli):
     projects()
     words = (
-        "strategy=prune+sliding",
-        "strategy.stack.prune.trigger=0.6",
+        "strategy=sliding+prune",
+        "strategy.stack.sliding.target=0.4",
+        "strategy.stack.prune.trigger=0.9",
         "window=32000",
     )
     serve = next(line for line in cli("replay", "projects", *words)[1].splitlines() if "trials serve" in line)
     arm, options = _read_settings(shlex.split(serve)[2:], None)
-    assert (list(arm.stack), options.reserved) == ([Prune(trigger=0.6), Sliding()], 4000)
+    assert (list(arm.stack), options.reserved) == ([Sliding(target=0.4), Prune(trigger=0.9)], 4000)
 
 
 def test_a_key_from_the_environment_is_not_quoted(monkeypatch):
