@@ -127,7 +127,8 @@ def test_calls_in_flight_at_a_kill_count_when_the_run_resumes(cli, server, dear,
     process.send_signal(stop)
     process.communicate()
     answer.set()
-    assert (cli(*dear, "budget_usd=5")[0], len(server.requests)) == (1, 5)
+    status, _, err = cli(*dear, "budget_usd=5")
+    assert (status, len(server.requests)) == (1, 5), err
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ def main():
         driver = launch(*words, "concurrency=8", "budget_usd=1")
         while (len(server.requests) < 10 or billing.in_flight < 6) and driver.poll() is None:
             time.sleep(0.01)
+        assert driver.poll() is None, driver.communicate()[1]
         os.kill(workers()[0], signal.SIGKILL)
         _, err = driver.communicate()
         assert driver.returncode == 1 and "leaves no room" in err, err
