@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -75,7 +74,9 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
         raise BadInput(f"cannot publish to {home}: {error}") from None
     # The other studies' rows stay as they were published, whatever their folders hold now.
     table = pd.DataFrame(chain(*(listed | {name: rows}).values()), columns=[*rows[0]])
-    lines.replace(results / "leaderboard.csv", table.to_csv(index=False, lineterminator="\n").encode())
+    lines.replace(
+        results / "leaderboard.csv", table.to_csv(index=False, lineterminator="\n").encode(), shared=True
+    )
     return home, done
 
 
@@ -96,7 +97,10 @@ def _copy(run: Path, home: Path) -> None:
     """What the run has since dropped goes from its copy too. Files that the author added there stay."""
     tables = home / "probes.csv", home / "stopping.csv"
     dropped = [*tables, *home.glob("journals/*.jsonl"), *optional_files(home / "report")]
-    shutil.copytree(run, home, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    for file in filter(Path.is_file, run.rglob("*")):
+        name = file.relative_to(run)
+        if not any(part.startswith(".") for part in name.parts):
+            lines.replace(home / name, file.read_bytes(), shared=True)
     for file in dropped:
         if not (run / file.relative_to(home)).exists():
             file.unlink(missing_ok=True)

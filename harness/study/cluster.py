@@ -3,8 +3,10 @@
 import dataclasses
 import io
 import logging
+import os
 import queue
 import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -45,8 +47,24 @@ class Ray(Executor):
     def started(self, plans: Sequence[Plan], concurrency: int) -> Iterator[tuple[RunUnit, int]]:
         if any(world.agent for plan in plans for world in plan.worlds.values()):
             raise BadInput("executor=ray cannot carry an outside agent to other machines: use executor=local")
-        with temporary_environ(RAY_USAGE_STATS_ENABLED="0"):
-            ray = self._connect()
+        with self._private_files() as variables:
+            with temporary_environ(RAY_USAGE_STATS_ENABLED="0", **variables):
+                ray = self._connect()
+            with self._running(ray, plans, concurrency) as running:
+                yield running
+
+    @contextmanager
+    def _private_files(self) -> Iterator[dict[str, str]]:
+        """A cluster that we start would leave its sockets, logs and spilled objects open to every user."""
+        if self.address:
+            yield {}
+            return
+        parent = os.environ.get("RAY_TMPDIR", "/tmp")  # not TMPDIR, since a socket's path must be short
+        with tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True) as folder:
+            yield {"RAY_TMPDIR": folder}
+
+    @contextmanager
+    def _running(self, ray: Any, plans: Sequence[Plan], concurrency: int) -> Iterator[tuple[RunUnit, int]]:
         workers: list[Any] = []
         try:
             nodes = self._nodes(ray) * self.workers_per_node

@@ -32,6 +32,10 @@ def run(cli, server):
     return run
 
 
+def modes(folder):
+    return {path.stat().st_mode for path in (Path(folder), *Path(folder).rglob("*"))}
+
+
 def board():
     return [(row["study"], row["arm"], row["tasks"]) for row in table("results/leaderboard.csv")]
 
@@ -42,6 +46,9 @@ def test_a_study_is_copied_listed_extended_and_checked(cli, run):
     assert cli("publish", "mine")[0] == 0
     assert Path("results/mine/report/figures/success.png").exists()
     assert not Path("results/mine/.lock").exists()
+    Path("usual").mkdir()
+    Path("usual/file").touch()
+    assert modes("results") == modes("usual") and Path("mine").stat().st_mode & 0o777 == 0o700
     run("results/other", "strategy=symbols")
     assert cli("publish", "results/other")[0] == 0
     run("mine", "tasks.count=3")
