@@ -12,30 +12,12 @@ from context_trials.harness.core.notices import first_few
 
 ENOUGH_TASKS = 30  # that differ in cost. With fewer, measured coverage falls under 93%: docs/report.md
 SELDOM = 0.5  # an arm that acted in a smaller share of its episodes mostly repeats the baseline
-# A miss costs about ten hits, so losing one hit in ten nearly doubles what the cached tokens cost.
-ENOUGH_HITS = 0.9
 MAX_WARNINGS = 8  # distinct ones that are listed
 COUNTED = {
     "cut_off_replies": "a reply was cut off by model.max_output_tokens",
     "refusals": "the model refused to answer",
 }
 STOPS = {"strategy_error": "the strategy failed", "rejected": "the provider rejected what the agent had made"}
-
-
-def missed_cache(episodes: pd.DataFrame) -> list[str]:
-    """Where the provider reported far fewer cached tokens than `cost_usd` assumes."""
-    names = ["cost_usd", "cache_read_tokens", "priced_read_tokens"]
-    known = episodes.reindex(columns=names).apply(pd.to_numeric, errors="coerce").dropna()
-    sums = known.groupby(episodes["arm"], sort=False).sum()
-    assumed = sums[(sums["priced_read_tokens"] > 0) & (sums["cost_usd"] > 0)]
-    shares = assumed["cache_read_tokens"] / assumed["priced_read_tokens"]
-    arms = [f"{arm} ({share:.0%})" for arm, share in shares.items() if share < ENOUGH_HITS]
-    if not arms:
-        return []
-    return [
-        f"The provider billed only part of the cache hits that cost_usd assumes: {first_few(arms, 8)}. "
-        "So cost_usd is too low, most of all for arms that seldom cut. See billed_usd."
-    ]
 
 
 def few_cost_pairs(compared: pd.DataFrame) -> list[str]:

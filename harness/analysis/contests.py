@@ -1,12 +1,13 @@
 """From a group's episodes to the arrays that a decision is made on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 
+from context_trials.harness.analysis.cache_shares import change_at, shares_in
 from context_trials.harness.analysis.comparisons import EARLY
 from context_trials.harness.analysis.evidence import Contest, Flags
 from context_trials.harness.analysis.intervals import Values
@@ -14,6 +15,7 @@ from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.missing import missing_shares
 from context_trials.harness.analysis.pairing import REFERENCES, common_baseline
 from context_trials.harness.analysis.reprice import price_trace
+from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
@@ -117,7 +119,8 @@ class GroupData:
         for row, task, trial, key in both[["task", "trial", "episode"]].itertuples():
             if (task, trial) in finished:
                 steps = finished[task, trial]
-                costs[row] = self._cost_of_first(steps, key) if steps > 0 else 0.0
+                shares = shares_in(both.loc[row].to_dict())
+                costs[row] = self._cost_of_first(steps, key, shares) if steps > 0 else 0.0
         return costs
 
     @cached_property
@@ -133,7 +136,7 @@ class GroupData:
             for slot in cell.slots()
         }
 
-    def _cost_of_first(self, steps: int, episode: str) -> float:
+    def _cost_of_first(self, steps: int, episode: str, shares: Mapping[str, Shares]) -> float:
         """NaN if the episode's calls are not at hand."""
         if episode not in self._places:
             return np.nan
@@ -145,6 +148,8 @@ class GroupData:
         if self.prices:
             prices[None] = self.prices
         bill = price_trace(replace(trace, calls=[call for call in trace.calls if call.step < steps]), prices)
+        more_usd, more_read, _ = change_at(bill.caching, shares)
         if self.unit == "dollars":
-            return np.nan if bill.cost_usd is None else bill.cost_usd
-        return float(weighted_tokens(bill.reported.input, bill.priced.cache_read, bill.reported.output))
+            return np.nan if bill.cost_usd is None else bill.cost_usd + more_usd
+        read = bill.priced.cache_read + more_read
+        return float(weighted_tokens(bill.reported.input, read, bill.reported.output))

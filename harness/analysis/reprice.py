@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import pandas as pd
 
+from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Bill, Prices
 from context_trials.harness.store.folder import RunFolder
@@ -39,6 +40,7 @@ class Repricing:
     calls: int = 0
     short: int = 0  # calls whose whole prompt is under the cache's minimum
     helpers: set[str] = field(default_factory=set)
+    caching: dict[str, Mapping[str, CacheUse]] = field(default_factory=dict)  # by episode, at these prices
 
     def apply(self, folder: RunFolder, episodes: pd.DataFrame) -> pd.DataFrame:
         """The model under test takes the new prices. A helper model keeps its own."""
@@ -55,6 +57,7 @@ class Repricing:
                 own = {name: info.prices for name, info in cell.models(arm).items()}
                 total = price_trace(trace, own | {None: self.prices})
                 priced[key] = total.cost_usd, total.priced.cache_read, total.priced.cache_write
+                self.caching.setdefault(key, total.caching)
                 self._count(trace)
         table = pd.DataFrame([priced[key] for key in episodes["episode"]], episodes.index, PRICED)
         return episodes.assign(**{name: table[name] for name in PRICED}).astype({"cost_usd": float})

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from context_trials.harness.analysis.cache_shares import with_cache_shares
 from context_trials.harness.analysis.csv_import import import_csv, named_by_window
 from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
 from context_trials.harness.analysis.reprice import Repricing
-from context_trials.harness.analysis.tables import planned_episodes, read_episodes
+from context_trials.harness.analysis.tables import planned_episodes, read_tables
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.lines import TORN
 from context_trials.harness.store.folder import RunFolder
@@ -28,7 +29,10 @@ class Sources:
     cells: dict[Names, list[tuple[RunFolder, Cell]]] = field(default_factory=dict)
 
 
-def read_sources(paths: Sequence[Path], repricing: Repricing | None = None) -> Sources:
+def read_sources(
+    paths: Sequence[Path], repricing: Repricing | None = None, every_hit: bool = False
+) -> Sources:
+    """`every_hit` is as for `read_tables`."""
     # Sorted, since the order decides the default baseline and which copy of an episode is kept.
     distinct = {path.resolve(): path for path in paths}
     sources = Sources([distinct[real] for real in sorted(distinct, key=lambda real: (real.name, real))])
@@ -43,7 +47,14 @@ def read_sources(paths: Sequence[Path], repricing: Repricing | None = None) -> S
     clash = episodes.groupby(ARM)["strategy"].nunique() > 1
     if clash.any():
         raise BadInput(f"the arm {clash[clash].index[0][-1]!r} is given two different strategies")
-    sources.episodes = episodes.drop(columns=MERGE_COLUMNS).reset_index(drop=True)
+    episodes = episodes.reset_index(drop=True)
+    if not every_hit:
+        # Only now, so that arms from different folders get one share. A CSV file has its costs already.
+        from_folders = episodes["episode"].where(episodes["_arm"] != "", "")
+        cells = (pair for pairs in sources.cells.values() for pair in pairs)
+        shared = with_cache_shares(episodes.assign(episode=from_folders), cells, repricing)
+        episodes = shared.assign(episode=episodes["episode"])
+    sources.episodes = episodes.drop(columns=MERGE_COLUMNS)
     return sources
 
 
@@ -58,7 +69,7 @@ def _read(path: Path, sources: Sources, repricing: Repricing | None) -> pd.DataF
 
 
 def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) -> pd.DataFrame:
-    episodes, cells = read_episodes(folder), folder.manifest.cells
+    episodes, cells = read_tables(folder, with_steps=False, every_hit=True)[0], folder.manifest.cells
     if episodes.empty:
         raise BadInput(f"{folder.path} has no finished episode")
     if repricing:

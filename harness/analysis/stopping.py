@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from context_trials.harness.analysis.cache_shares import with_cache_shares
 from context_trials.harness.analysis.comparisons import METHOD
 from context_trials.harness.analysis.contests import GroupData
 from context_trials.harness.analysis.decision import Promise, chance_of_showing, choose
@@ -37,13 +38,16 @@ def with_stopping(folder: RunFolder, cells: Sequence[Cell]) -> list[Cell]:
     whole = [cell.in_full() for cell in cells if cell.stopping]
     if not whole:
         return list(cells)
-    episodes = read_tables(folder, with_steps=False, cells=whole)[0]
+    episodes = read_tables(folder, with_steps=False, cells=whole, every_hit=True)[0]
     return [_planned(folder, cell, rows_of(cell, episodes)) if cell.stopping else cell for cell in cells]
 
 
 def _planned(folder: RunFolder, cell: Cell, episodes: pd.DataFrame) -> Cell:
     assert cell.stopping
     design = Design(len(cell.tasks), cell.stopping.looks)
+    # The cache shares are those of the first look, so that later episodes cannot change what a look decided.
+    first = episodes.loc[episodes["task"].isin(cell.order()[: design.next_look(0)]), "episode"]
+    episodes = with_cache_shares(episodes, [(folder, cell.in_full())], measured_on=set(first))
     complete = episodes.groupby(["arm", "task"])["trial"].transform("size") == cell.trials
     data = GroupData(episodes[complete], [(folder, cell.in_full())])
     contest = data.contest(None, cell.margin, cell.measure, cell.order())

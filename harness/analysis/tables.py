@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from context_trials.harness.analysis.cache_shares import with_cache_shares
 from context_trials.harness.analysis.leaderboard import MEASURES, leaderboard
 from context_trials.harness.analysis.looks import DESIGN_COLUMNS
 from context_trials.harness.core.files import lines
@@ -37,8 +38,8 @@ def rows_of(cell: Cell, table: pd.DataFrame) -> pd.DataFrame:
     return table[(table[NAMES[:3]] == list(cell.names)).all(axis="columns")]
 
 
-def run_tables(folder: RunFolder) -> dict[str, pd.DataFrame]:
-    episodes, steps = read_tables(folder)
+def run_tables(folder: RunFolder, every_hit: bool = False) -> dict[str, pd.DataFrame]:
+    episodes, steps = read_tables(folder, every_hit=every_hit)
     tables = {"episodes": episodes, "steps": steps, "leaderboard": leaderboard(episodes)}
     if any(cell.probed for cell in folder.manifest.cells):
         tables["probes"] = named_probes(episodes, [folder])
@@ -103,9 +104,12 @@ def csv_text(table: pd.DataFrame) -> str:
 
 
 def read_tables(
-    folder: RunFolder, with_steps: bool = True, cells: Sequence[Cell] | None = None
+    folder: RunFolder, with_steps: bool = True, cells: Sequence[Cell] | None = None, every_hit: bool = False
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The episodes of the folder's plan, or of these cells, in the plan's order, and their steps."""
+    """The episodes of the folder's plan, or of these cells, in the plan's order, and their steps.
+
+    `every_hit` leaves the costs as they are recorded, with every possible cache hit.
+    """
     if cells is None:
         cells = folder.manifest.cells  # first, since reading it checks the folder
     # Each record is cut down to tuples as it is read: as dictionaries, a large run would take gigabytes.
@@ -129,6 +133,8 @@ def read_tables(
     episodes = pd.DataFrame(rows, columns=COLUMNS).join(own)
     episodes = episodes.astype({"success": "Int64", "score": float, "cost_usd": float, "billed_usd": float})
     episodes = episodes.astype({"cut_off_replies": "Int64", "refusals": "Int64"}).fillna({"warnings": ""})
+    if not every_hit:
+        episodes = with_cache_shares(episodes, ((folder, cell) for cell in cells))
     flags = dict.fromkeys(["reached", "checked", "passed", "check_status"], "Int64")
     return episodes, pd.DataFrame(steps, columns=STEP_COLUMNS).astype(flags)
 

@@ -95,6 +95,7 @@ def replay(
         )
     numbers = dump(replace(again, probes=_probes(job, episode, absent_models, journal)), whole=True)
     del numbers["detail"]  # the wording of a message may change
+    del numbers["caching"]  # older records lack it, and `check_totals` has checked it against the calls
     if older:
         numbers = _as_format_2(numbers, dump(episode, whole=True))
     check_numbers(episode, numbers, "the replay gives")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from context_trials.harness.analysis.cache_shares import HIT_SHARE
 from context_trials.harness.analysis.comparisons import METHOD
 from context_trials.harness.analysis.tables import HASHES, NAMES, csv_text, run_tables
 from context_trials.harness.audit.totals import agree
@@ -32,7 +33,7 @@ def check_tables(folder: RunFolder) -> list[Path]:
     ours = metadata.version("context-trials")
     older = any(launch.versions.get("context-trials") != ours for launch in folder.manifest.launches)
     older = older or folder.manifest.format < FORMAT
-    checked = check_files(folder.path, run_tables(folder), older, "")
+    checked = check_files(folder.path, run_tables(folder, _assumes_every_hit(folder)), older, "")
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
         if options := recorded_options(file, folder):
             advice = ". If the run has grown, run report again"
@@ -41,6 +42,14 @@ def check_tables(folder: RunFolder) -> list[Path]:
                 tables = {name: table for name, table in tables.items() if name not in VERDICT_TABLES}
             checked += check_files(file.parent, tables, older, advice)
     return list(dict.fromkeys(checked))
+
+
+def _assumes_every_hit(folder: RunFolder) -> bool:
+    """Whether its tables are those of a release that priced every possible cache hit."""
+    file = folder.path / "episodes.csv"
+    if not file.is_file() or any(record.get("caching") is not None for record in folder.records()):
+        return False
+    return HIT_SHARE not in read_text(file).partition("\n")[0]
 
 
 def recorded_options(file: Path, folder: RunFolder) -> Options | None:

@@ -36,6 +36,8 @@ def check_totals(
         "cost_usd": total.cost_usd,
         "billed_usd": total.billed_usd,
     }
+    if episode.caching is not None:
+        rebuilt["caching"] = {name: dump(use, whole=True) for name, use in total.caching.items()}
     checked = [step for step in episode.steps if step.checked]
     if checked and episode.stop_reason != "skipped":
         rebuilt["success"] = int(all(step.passed for step in checked))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal
 
+from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.messages import Message, View
 
 # docs/models.md states each rule and its source.
@@ -80,6 +81,11 @@ class Prices:
     long_above: int | None = None
     cache_seconds: int = 300  # how long an unused entry lasts. It matters only where calls have times
     later_tiers: tuple[tuple[int, Rates], ...] | None = None  # each like `long_above` and `long_rates`
+
+    @property
+    def bills_cache(self) -> bool:
+        """Whether the bill depends on what the cache holds."""
+        return self.cache != "none" and self.rates.input > 0
 
     def rates_for(self, usage: Usage) -> Rates:
         if self.long_above is None or self.long_rates is None:
@@ -192,7 +198,10 @@ class PromptCache:
 
 
 class Bill:
-    """Prices one episode's calls in order: as they were billed, and as if the episode ran alone."""
+    """Prices one episode's calls in order: as they were billed, and as if the episode ran alone.
+
+    `cost_usd` has every possible cache hit. The tables correct that by `caching`, over all the arms.
+    """
 
     def __init__(self, prices: Mapping[str | None, Prices | None]) -> None:
         """`prices` has the model under test by the name None, and each helper model by its own."""
@@ -201,7 +210,18 @@ class Bill:
         self.cost_usd: float | None = 0.0 if prices[None] else None
         self.billed_usd = self.cost_usd
         self._hour_shares: dict[str | None, float] = {}  # of each model's latest reported write
-        self._before_first_write: dict[str | None, list[Usage]] = {}
+        self._before_first_write: dict[str | None, list[tuple[Usage, Usage]]] = {}  # priced, and reported
+        self._caching: dict[str | None, CacheUse] = {}  # of the other calls
+
+    @property
+    def caching(self) -> dict[str, CacheUse]:
+        """By the name of each helper model whose cache is billed, and "" for the model under test."""
+        caching = dict(self._caching)
+        for model, calls in self._before_first_write.items():
+            caching[model] = sum(
+                (_cache_use(self.caches[model].prices, *call, 0) for call in calls), CacheUse()
+            )
+        return {model or "": use for model, use in caching.items() if use != CacheUse()}
 
     def add(
         self, model: str | None, view: View, tokens: Sequence[int], usage: Usage, at: float | None = None
@@ -211,26 +231,54 @@ class Bill:
         cache = self.caches.setdefault(model, PromptCache(IDEAL_CACHE))
         priced = cache.send_view(view, tokens, usage, at)
         self.priced += priced
+        usd = self._price_alone(model, priced, usage)
         if cache.prices is IDEAL_CACHE or self.cost_usd is None or self.billed_usd is None:
             self.cost_usd = self.billed_usd = None
         else:
-            self.cost_usd += self._cost_alone(model, priced, usage)
+            self.cost_usd += usd
             self.billed_usd += cache.prices.cost(usage)
 
-    def _cost_alone(self, model: str | None, priced: Usage, reported: Usage) -> float:
+    def _price_alone(self, model: str | None, priced: Usage, reported: Usage) -> float:
         """A call that found its whole prompt cached does not show how long the agent has entries kept.
 
         It takes that from the write before it. If there is none, the difference is added with the first.
         """
-        cost = self.caches[model].prices.cost
+        prices = self.caches[model].prices
+        if not prices.bills_cache:
+            return prices.cost(priced)
         if reported.cache_write:
             self._hour_shares[model] = reported.hour_share
         if model not in self._hour_shares:
-            self._before_first_write.setdefault(model, []).append(priced)
-            return cost(priced)
+            self._before_first_write.setdefault(model, []).append((priced, reported))
+            return prices.cost(priced)
         share, earlier = self._hour_shares[model], self._before_first_write.pop(model, [])
-        owed = sum(cost(call.with_hour_share(share)) - cost(call) for call in earlier)
-        return cost(priced.with_hour_share(share)) + owed
+        uses = (_cache_use(prices, *call, share) for call in (*earlier, (priced, reported)))
+        self._caching[model] = sum(uses, self._caching.get(model, CacheUse()))
+        owed = sum(prices.cost(call.with_hour_share(share)) - prices.cost(call) for call, _ in earlier)
+        return prices.cost(priced.with_hour_share(share)) + owed
+
+
+def _cache_use(prices: Prices, priced: Usage, reported: Usage, hour_share: float) -> CacheUse:
+    """Of one call. `priced` is how the cache rule splits it, and `reported` how the provider did."""
+    plain = prices.cost(Usage(priced.input))
+
+    def premium(written: int) -> float:
+        return prices.cost(Usage(priced.input, 0, written).with_hour_share(hour_share)) - plain
+
+    read, written = priced.cache_read, priced.cache_write
+    rewritten = 0 if prices.cache == "automatic" else read
+    possible_writes = max(0, written + rewritten - reported.cache_read)
+    return CacheUse(
+        possible_hits=read,
+        hits=min(reported.cache_read, read),
+        possible_writes=possible_writes,
+        writes=min(reported.cache_write, possible_writes),
+        written=written,
+        written_if_missed=rewritten,
+        saved_usd=plain - prices.cost(Usage(priced.input, read)),
+        written_usd=premium(written),
+        written_if_missed_usd=premium(rewritten),
+    )
 
 
 def _out_of_reach(messages: Sequence[Message], rule: CacheRule) -> int:

@@ -117,6 +117,7 @@ def _episode(key: str, session: Session) -> Episode:
         counted_tokens=sum(call.counted for call in calls),
         priced_read_tokens=bill.priced.cache_read,
         priced_write_tokens=bill.priced.cache_write,
+        caching=bill.caching,
         cut_off_replies=meter.cut_off_replies,
         refusals=meter.refusals,
     )

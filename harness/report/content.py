@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from context_trials.harness.analysis.cautions import cautions, episode_warnings, few_cost_pairs, missed_cache
+from context_trials.harness.analysis.cache_shares import share_notes
+from context_trials.harness.analysis.cautions import cautions, episode_warnings, few_cost_pairs
 from context_trials.harness.analysis.comparisons import METHOD, comparisons
 from context_trials.harness.analysis.contests import MEASURES, GroupData
 from context_trials.harness.analysis.leaderboard import leaderboard
@@ -68,7 +69,8 @@ class Content:
     def __init__(self, options: Options) -> None:
         self.options = options
         repricing = Repricing(str(options.price_as), options.prices) if options.prices else None
-        sources = read_sources([Path(source) for source in options.sources], repricing)
+        every_hit = options.method < 3  # so that `verify` can check the costs in a report of that time
+        sources = read_sources([Path(source) for source in options.sources], repricing, every_hit)
         self._cells, self.episodes = sources.cells, sources.episodes
         self.leaderboard = leaderboard(self.episodes)
         planned = [cell for cells in sources.cells.values() for _, cell in cells]
@@ -133,8 +135,7 @@ class Content:
             cells = self._cells.get(names, [])
             notes = list(cautions(episodes, rows, cells[0][1].info.max_output_tokens if cells else None))
             notes += episode_warnings(episodes)
-            if not self.options.prices:  # one model's bill says nothing about another's cache
-                notes += missed_cache(episodes)
+            notes += share_notes(episodes)
             if wanted and not _has_arm(boards[key], wanted):
                 notes.append(f"There is no arm {wanted} here, so nothing is compared.")
             elif not wanted and len(rows) and not any(_has_arm(boards[key], name) for name in BASELINES):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import ModelInfo, Reply
@@ -206,7 +207,7 @@ class Episode:
     cache_write_tokens: int = 0
     output_tokens: int = 0
     peak_tokens: int = 0
-    cost_usd: float | None = None
+    cost_usd: float | None = None  # with every possible cache hit. The tables correct it by `caching`
     billed_usd: float | None = None
     seconds: float = 0.0
     reduction_seconds: float = 0.0
@@ -221,6 +222,7 @@ class Episode:
     cut_off_replies: int | None = None  # None before format 3
     refusals: int | None = None
     warnings: str = ""  # a line for each reason to doubt the result
+    caching: Mapping[str, CacheUse] | None = None  # as `Bill.caching`. None: work it out from the calls
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from studies import PRICES, agent, arm, errands, note_taker, study
 
 from context_trials import BadInput, compare
 from context_trials.harness.analysis.reprice import prices_of
+from context_trials.harness.analysis.tables import read_tables
 from context_trials.harness.core.pricing import Prices, Rates
 from context_trials.harness.models import provider
 from context_trials.harness.report.context_charts import window_usage
@@ -18,6 +19,7 @@ from context_trials.harness.report.drawing import colours
 from context_trials.harness.report.episode.recording import open_episode
 from context_trials.harness.report.episode.stored import find_episode
 from context_trials.harness.report.outcome_charts import frontier
+from context_trials.harness.store.folder import RunFolder
 
 FIGURES = ["success", "frontier", "differences", "context", "tokens", "filling", "causes", "families"]
 ONE_ARM = "task,strategy,success\na,none,1\nb,none,0\n"
@@ -146,7 +148,8 @@ def test_price_as_gives_what_a_run_at_those_prices_gives(run, monkeypatch):
     monkeypatch.setattr(provider, "find_prices", lambda name: PRICES)
     repriced = compare(unpriced, price_as="some/model").episodes
     columns = ["cost_usd", "priced_read_tokens", "priced_write_tokens"]
-    pd.testing.assert_frame_equal(repriced[columns], compare(run).episodes[columns])
+    every_hit, _ = read_tables(RunFolder(run), every_hit=True)  # no bill shows how often its cache missed
+    pd.testing.assert_frame_equal(repriced[columns], every_hit[columns])
     assert repriced["billed_usd"].isna().all()
 
 
@@ -250,11 +253,3 @@ def test_the_order_of_the_sources_changes_nothing():
     forward, backward = compare("a.csv", "b.csv"), compare("b.csv", "a.csv")
     assert str(forward) == str(backward) and set(backward.comparisons["baseline"]) == {"prune"}
     assert all(rows.equals(backward.tables[name]) for name, rows in forward.tables.items())
-
-
-def test_cache_hits_that_were_assumed_but_not_billed_are_named(run):
-    rows = "a,none,1,2,400,1000\na,prune,1,2,950,1000\na,sliding,1,,0,1000\na,compact,1,2,,1000\n"
-    Path("in.csv").write_text("task,strategy,success,cost_usd,cache_read_tokens,priced_read_tokens\n" + rows)
-    assert "that cost_usd assumes: none (40%). So" in " ".join(compare("in.csv").notes)
-    assert "that cost_usd assumes: full (0%)" in " ".join(compare(run).notes)
-    assert "cost_usd assumes" not in " ".join(compare(run, price_as="openai/gpt-6-luna").notes)

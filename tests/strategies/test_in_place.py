@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from agent_logs import SONNET, chat, one
-from scripted import Scripted, call, play, say, task
+from cached import Cached
+from scripted import call, play, say, task
 from studies import experiment
 
 from context_trials import Compact, Handoff, Message
@@ -21,7 +22,7 @@ RULES = {
 READS = task("Go.", files={"a": "text"})
 
 
-class RoundNumbers(Scripted):
+class RoundNumbers(Cached):
     """The first prompt is 2,000 tokens, each turn adds 1,000, and an instruction or a summary is 100."""
 
     def count(self, part):
