@@ -43,6 +43,7 @@ def untar(archive: Path, folder: Path) -> None:
 
 
 def uv(*arguments: str, stdin: str = "", **variables: str) -> str:
+    """It has the user's environment, so it is only for what runs no package's code. See `install`."""
     # From the root, so that no project which the user stands in adds its own constraints.
     argv = [find_uv_bin(), "--directory", "/", *arguments]
     return os.fsdecode(program_output(argv, stdin.encode(), env=os.environ | variables))

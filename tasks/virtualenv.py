@@ -1,6 +1,9 @@
 """Make a virtual environment, and show it to a sandbox with no other Python package in sight."""
 
+import os
 import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
@@ -11,6 +14,27 @@ from context_trials.tasks.releases import uv
 
 def create_virtualenv(version: str, venv: Path) -> None:
     program_output([str(_find_python(version)), "-I", "-m", "venv", "--without-pip", str(venv)])
+
+
+def install_wheels(venv: Path, requirements: Sequence[str]) -> None:
+    """No code of theirs runs, so this needs no sandbox."""
+    options = ("--only-binary", ":all:", "--no-compile-bytecode", "--link-mode", "copy")
+    uv("pip", "install", "--quiet", "--python", str(venv), *options, "--", *requirements)
+    # uv would compile with a Python that runs their .pth files. A file that does not compile is no fault.
+    compile_all = "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2)"
+    program_output([str(venv / "bin/python"), "-I", "-S", "-c", compile_all, str(venv / "lib")])
+
+
+@contextmanager
+def keeping_its_python(venv: Path) -> Iterator[Path]:
+    """For an install. Sandboxes are later shown what these links lead to, so it must not move them."""
+    links = venv, venv / "bin", venv / "bin/python"
+    before = [os.path.realpath(link) for link in links]
+    yield Path(before[-1])
+    if before != [os.path.realpath(link) for link in links]:
+        raise BadInput(
+            "setup replaced the virtual environment's Python. For another version, set tasks.python"
+        )
 
 
 def virtualenv_toolchain(venv: Path, activate: str) -> Toolchain:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from context_trials.harness.core.errors import BadInput, Halt, Mismatch
+from context_trials.harness.core.machine import MachineFault
 from context_trials.harness.core.notices import notify, printable
 
 RUN_HELP = """\
@@ -151,7 +152,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a model may write what this terminal cannot show
     try:
         return int(importlib.import_module(f"{__package__}.{arguments.command}").main(arguments))
-    except (BadInput, Halt) as error:
+    except (BadInput, Halt, MachineFault) as error:
         notify(f"error: {error}")
         return 2 if isinstance(error, BadInput) else 1
     except Mismatch as error:

@@ -2,11 +2,12 @@
 
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from context_trials.harness.core.errors import BadInput, Halt, SandboxError
+from context_trials.harness.core.machine import check_own_program, machine_faults
+from context_trials.harness.core.programs import how_to_install
 
 KEPT_BYTES = 8_000_000  # of each end of a command's output
 MAX_BYTES = 1_000_000_000  # a command that prints more is killed
 POLL_SECONDS = 0.05
+MEASURE_SECONDS = 0.2  # between two looks at what a command uses
 stopping = threading.Event()  # set on Ctrl-C
 T = TypeVar("T")
 
@@ -89,15 +93,28 @@ def program_output(
     """What a tool such as git or tar prints. `options` are those of `subprocess.run`."""
     name = Path(argv[0]).name
     try:
-        done = subprocess.run(argv, input=stdin, capture_output=True, **options)
+        with machine_faults():
+            done = subprocess.run(argv, input=stdin, capture_output=True, **options)
     except (OSError, subprocess.TimeoutExpired) as error:
+        if isinstance(error, FileNotFoundError) and not shutil.which(argv[0]):
+            raise failure(f"{name} is missing. {how_to_install(name)}") from error
         raise failure(f"{name} failed: {error}") from error
+    if done.returncode == -signal.SIGINT:  # Ctrl-C reaches it too, and must not pass for its answer
+        raise Halt("interrupted")
     if done.returncode:
+        check_own_program(name, done.returncode, done.stderr)
         raise failure(f"{name} failed: {' '.join(done.stderr.decode(errors='replace').split())[:300]}")
     return bytes(done.stdout)
 
 
-def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float) -> Output:
+def run_process(
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    exceeded: Callable[[int], str] = lambda pid: "",
+) -> Output:
+    """`exceeded` is asked now and then for a reason to kill the process."""
     try:
         process = subprocess.Popen(
             argv,
@@ -112,21 +129,27 @@ def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout:
         raise SandboxError(f"{argv[0]} could not be started: {error}") from error
     with process:
         try:
-            data, killed = _collect(process, timeout)
+            data, killed = _collect(process, timeout, exceeded)
         finally:
             _kill_group(process)
     return Output(data, None if killed else process.returncode, killed)
 
 
-def _collect(process: "subprocess.Popen[bytes]", timeout: float) -> tuple[bytes, str]:
+def _collect(
+    process: "subprocess.Popen[bytes]", timeout: float, exceeded: Callable[[int], str]
+) -> tuple[bytes, str]:
     assert process.stdout
     deadline, killed = time.monotonic() + timeout, f"killed after {timeout:g} seconds"
-    capture = Capture()
+    capture, measured = Capture(), time.monotonic()
     with selectors.PollSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         while time.monotonic() < deadline:
             if stopping.is_set():  # a command that was cut short must leave no result in the journal
                 raise Halt("interrupted")
+            if time.monotonic() > measured + MEASURE_SECONDS:
+                if reason := exceeded(process.pid):
+                    return capture.data, reason
+                measured = time.monotonic()
             # A background child keeps the pipe open, so the shell's own exit ends the wait too.
             exited = process.poll() is not None
             if exited:

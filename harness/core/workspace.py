@@ -12,8 +12,14 @@ from pydantic import PositiveFloat
 
 from context_trials.harness.core.errors import SandboxError
 from context_trials.harness.core.files.folder import Folder as Folder
+from context_trials.harness.core.machine import (
+    check_own_program,
+    examine_failure,
+    machine_faults,
+    memory_kills,
+)
 from context_trials.harness.core.process import Output
-from context_trials.harness.core.settings import settings
+from context_trials.harness.core.settings import INCIDENTAL, settings
 from context_trials.harness.core.tool import ToolError
 
 MOUNT = "/workspace"  # where a sandboxed command finds the workspace
@@ -63,6 +69,9 @@ class Sandbox:
     timeout: PositiveFloat = 120  # seconds, for one of the agent's commands
     check_timeout: PositiveFloat = 600  # for a task's own `setup` and `check`
     env: Mapping[str, str] = field(default_factory=dict)
+    # What an install gets beside the package managers' own settings: names of variables, and paths.
+    install_variables: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
+    install_readable: tuple[Path, ...] = field(default=(), metadata=INCIDENTAL)
 
     def prepare(self) -> None:
         """Raise `BadInput` if commands cannot run here. Only tasks that run commands ask."""
@@ -70,18 +79,24 @@ class Sandbox:
     def run(self, command: str, workspace: "Workspace", timeout: float) -> Output:
         raise NotImplementedError
 
+    @property
+    def search_path(self) -> str:
+        """The folders of this machine in which a command finds programs."""
+        return ""
+
     def variables(self, path: str, home: str) -> dict[str, str]:
         """A command's whole environment. Nothing is inherited, so no key is."""
         return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", "PAGER": "cat", "TERM": "dumb", **self.env}
 
     @contextmanager
     def open(self, layout: Layout) -> Iterator["Workspace"]:
-        with temporary_folder() as base:
+        with machine_faults(), temporary_folder() as base:
             workspace = Workspace(base / "workspace", base / "tmp", self, layout, layout.toolchain())
             try:
-                workspace.root.mkdir()
-                workspace.scratch.mkdir()
-                layout.fill(workspace)
+                with machine_faults():
+                    workspace.root.mkdir()
+                    workspace.scratch.mkdir()
+                    layout.fill(workspace)
             except (OSError, ToolError) as error:
                 raise SandboxError(f"the workspace could not be built: {error}") from error
             yield workspace
@@ -96,7 +111,11 @@ class Workspace:
     toolchain: Toolchain
 
     def run(self, command: str, timeout: float | None = None) -> Output:
-        return self.sandbox.run(command, self, timeout or self.sandbox.timeout)
+        kills = memory_kills()
+        output = self.sandbox.run(command, self, timeout or self.sandbox.timeout)
+        if output.status:
+            examine_failure(output.status, output.data, self.scratch, kills)
+        return output
 
     def moved_to(self, folder: Path) -> "Workspace":
         """The workspace that `copy_to` puts there. A sandbox shows it at the same paths as this one."""
@@ -106,7 +125,9 @@ class Workspace:
         """A copy of its files and its home. What the agent made unreadable is left out."""
         copy = self.moved_to(folder)
         for original, target in ((self.root, copy.root), (self.scratch, copy.scratch)):
-            subprocess.run(["cp", "-a", str(original), str(target)], capture_output=True, check=False)
+            argv = ["cp", "-a", str(original), str(target)]
+            done = subprocess.run(argv, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
+            check_own_program("cp", done.returncode, done.stderr)
         return copy
 
     def shell(self, command: str) -> list[str]:

@@ -8,6 +8,7 @@ import shutil
 
 from context_trials.harness.core.errors import Halt, SandboxError
 from context_trials.harness.core.files.git import Repository
+from context_trials.harness.core.programs import how_to_install
 from context_trials.harness.core.tool import Tool, schema
 from context_trials.harness.core.workspace import Workspace, remove_path
 
@@ -64,7 +65,7 @@ def _merge(workspace: Workspace, branch: str) -> str:
 
 def _repository(workspace: Workspace) -> Repository:
     if not shutil.which("git"):
-        raise Halt("this strategy needs git: install it, and run the same command again")
+        raise Halt(f"this strategy needs git. {how_to_install('git')}, and run the same command again")
     return Repository(workspace.root.with_name("history.git"), workspace.root)
 
 

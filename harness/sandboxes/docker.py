@@ -1,27 +1,31 @@
 """Commands run in containers, through the Docker SDK. It has not been run against a real engine.
 
-Each command has a container of its own, with no network, a read-only image, and limits on memory and
-processes. The workspace is a folder of this machine, so the engine must run here. It does not limit CPU
-or disk, and the engine is as trusted as it always is.
+Each command has a container of its own, with no network, a read-only image, and limits on memory,
+processes and a file's size. The workspace is a folder of this machine, so the engine must run here. It does
+not limit CPU or the disk as a whole, and the engine is as trusted as it always is.
 """
 
 import atexit
 import os
+import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput, Halt, SandboxError
 from context_trials.harness.core.extras import import_extra
 from context_trials.harness.core.process import POLL_SECONDS, Capture, Output, stopping
-from context_trials.harness.core.settings import settings
+from context_trials.harness.core.programs import how_to_install
+from context_trials.harness.core.settings import only_with, settings
 from context_trials.harness.core.workspace import Layout, Sandbox, Workspace
 from context_trials.harness.sandboxes.images import ensure_image
+from context_trials.harness.sandboxes.limits import Size, over_memory, size_in_bytes
 
 LABEL = "context-trials"
 ENGINE_SECONDS = 600  # for one answer of the engine, which may be unpacking a large image
@@ -32,8 +36,9 @@ class Docker(Sandbox):
     extra: ClassVar[str] = "docker"
 
     image: str = "python:3.11-slim"  # for tasks that name none. It needs bash
-    memory: Annotated[str, Field(pattern=r"^[1-9]\d*[kmgKMG]$")] = "4g"
+    memory: Size = "4g"
     processes: PositiveInt = 1024
+    file_size: Size = field(default="4g", metadata=only_with("file_size"))
     check_timeout: PositiveFloat = 1800  # longer than elsewhere, for SWE-bench's tests
 
     def prepare(self) -> None:
@@ -41,7 +46,8 @@ class Docker(Sandbox):
             with self.open(Layout({"seen": ""}, setup="rm seen")):
                 pass
         except SandboxError as error:
-            raise BadInput(f"docker cannot run commands in {self.image} ({error})") from None
+            advice = "" if shutil.which("docker") else f". {how_to_install('docker')}"
+            raise BadInput(f"docker cannot run commands in {self.image} ({error}){advice}") from None
 
     def run(self, command: str, workspace: Workspace, timeout: float) -> Output:
         toolchain = workspace.toolchain
@@ -73,7 +79,8 @@ class Docker(Sandbox):
             {"Type": "bind", "Source": str(path), "Target": place} for place, path in folders.items()
         ]
         mounts += [
-            {"Type": "bind", "Source": str(path), "Target": str(path), "ReadOnly": True} for path in readable
+            {"Type": "bind", "Source": str(path.resolve()), "Target": str(path), "ReadOnly": True}
+            for path in readable
         ]
         with self._container(image, entrypoint=list(argv), mounts=mounts, **options) as container:
             capture, ended, killed = Capture(), threading.Event(), threading.Event()
@@ -97,6 +104,10 @@ class Docker(Sandbox):
                 status = container.wait(timeout=timeout + ENGINE_SECONDS)["StatusCode"]
             finally:
                 ended.set()
+            if status and not killed.is_set():
+                container.reload()
+                if container.attrs.get("State", {}).get("OOMKilled"):
+                    return Output(capture.data, None, over_memory(self.memory))
             if not killed.is_set():
                 return Output(capture.data, status)
             if time.monotonic() < deadline:
@@ -117,12 +128,14 @@ class Docker(Sandbox):
         with engine() as client, ExitStack() as cleanup:
             if "user" in options and "name=rootless" in (client.info().get("SecurityOptions") or ()):
                 options["user"] = "0:0"  # such an engine's root is the user
+            file_size = size_in_bytes(self.file_size)
             container = client.containers.create(
                 ensure_image(client, image),
                 network_mode="bridge" if network else "none",
                 mem_limit=self.memory,
                 memswap_limit=self.memory,
                 pids_limit=self.processes,
+                ulimits=[{"Name": "fsize", "Soft": file_size, "Hard": file_size}],
                 security_opt=["no-new-privileges"],
                 init=True,
                 labels=[LABEL],

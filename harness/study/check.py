@@ -1,16 +1,16 @@
 """Validate a task with no model: its checks must fail before its solutions and pass after, twice over."""
 
-import json
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from context_trials.harness.core.content_hash import source_hash
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Halt, SandboxError
-from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.cache import cache_root
+from context_trials.harness.core.files.findings import cached_finding
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import ModelInfo, Reply
+from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.task import Step, Task
 from context_trials.harness.core.workspace import Sandbox
@@ -47,8 +47,7 @@ class _NeedsJudge(Halt):
 class TaskChecker:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._settings = sandbox, EpisodeSettings()
-        self._folder = cache_root() / "checked"
-        self._identities = Identities(RunFolder(self._folder / "no-run"))
+        self._identities = Identities(RunFolder(cache_root() / "checked/no-run"))
         # Read here and not in `check`: early Python 3.11 can fail if two threads parse source at once.
         self._own_code = source_hash(__name__)
 
@@ -60,13 +59,13 @@ class TaskChecker:
     def check(self, world: World) -> TaskVerdict:
         """Only a verdict with no fault is cached, since installing a program may mend a fault."""
         solutions = [step.solution for step in world.task.steps]
-        record = self._folder / f"{fingerprint(self._own_code, world.keys, solutions)}.json"
-        if record.is_file():
-            return TaskVerdict(**json.loads(record.read_bytes()))
-        verdict = self._check_twice(world)
-        if not verdict.faults:
-            lines.replace(record, json.dumps(vars(verdict)).encode())
-        return verdict
+        found = cached_finding(
+            f"checked/{fingerprint(self._own_code, world.keys, solutions)}.json",
+            lambda: vars(self._check_twice(world)),
+            self._sandbox,
+            keep=lambda verdict: not verdict["faults"],
+        )
+        return TaskVerdict(**found)
 
     def _check_twice(self, world: World) -> TaskVerdict:
         try:
@@ -147,6 +146,6 @@ def _grade(environment: Environment, index: int, step: Step, reply: str) -> Grad
 
 def _one_line(text: str) -> str:
     line = " ".join(text.split())
-    return (
-        line if len(line) <= DETAIL_CHARS else f"{line[: DETAIL_CHARS // 2]} ... {line[-DETAIL_CHARS // 2 :]}"
-    )
+    if len(line) > DETAIL_CHARS:
+        line = f"{line[: DETAIL_CHARS // 2]} ... {line[-DETAIL_CHARS // 2 :]}"
+    return line + advice_on_missing(text)

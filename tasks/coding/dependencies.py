@@ -1,6 +1,5 @@
 """What a project's tests need installed. It is built once, with the network, and then used read-only."""
 
-import os
 import re
 import shlex
 import sys
@@ -12,22 +11,26 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.notices import first_few, notify
-from context_trials.harness.core.process import run_process
 from context_trials.harness.core.settings import INCIDENTAL, fingerprint
-from context_trials.harness.core.workspace import MOUNT, Sandbox, Toolchain
+from context_trials.harness.core.workspace import Sandbox, Toolchain, remove_path
+from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.docker import Docker
+from context_trials.harness.sandboxes.install import install
 from context_trials.tasks.coding.installed_copies import (
     python_modules,
     remove_installed_project,
     remove_python_modules,
 )
-from context_trials.tasks.releases import uv
-from context_trials.tasks.virtualenv import create_virtualenv, virtualenv_toolchain
+from context_trials.tasks.virtualenv import (
+    create_virtualenv,
+    install_wheels,
+    keeping_its_python,
+    virtualenv_toolchain,
+)
 
 PYTEST = ("pytest==8.3.5", "pluggy==1.5.0", "iniconfig==2.1.0", "packaging==24.2")
 # Of all that `setup` adds to the project, only these are kept. A build product would hold later code.
 DEPENDENCY_FOLDERS = ("node_modules", "vendor")
-SETUP_SECONDS = 1800
 _MANIFEST = re.compile(
     r".*requirements.*\.(txt|in)|.*[.-]lock(\.\w+)?|pyproject\.toml|setup\.(py|cfg)|(package|composer)\.json"
     r"|go\.(mod|sum)|Cargo\.toml|Gemfile|pom\.xml"
@@ -44,6 +47,7 @@ class Dependencies:
     own_modules: tuple[str, ...] = ()  # the project's, of which no copy may be installed
     manifests: str = ""  # a hash of the files from which `setup` learns what to install
     project: Folder | None = field(default=None, metadata=INCIDENTAL)  # where `setup` runs
+    sandbox: Sandbox = field(default_factory=Bubblewrap, metadata=INCIDENTAL)  # and what confines it
 
     @classmethod
     def plan(
@@ -59,19 +63,18 @@ class Dependencies:
         modules = python_modules(project)
         if setup:
             manifests = {name: sha for name, sha in project.files.items() if _MANIFEST.fullmatch(name)}
-            return cls(
-                python, requirements, setup, image, modules, fingerprint(manifests or project), project
-            )
+            hashed = fingerprint(manifests or project)
+            return cls(python, requirements, setup, image, modules, hashed, project, sandbox)
         has_own_tools = getattr(sandbox, "readable", ()) or "PATH" in sandbox.env
         if has_own_tools or (image and not requirements):
             return cls()
-        return cls(python, requirements, image=image, own_modules=modules)
+        return cls(python, requirements, image=image, own_modules=modules, sandbox=sandbox)
 
     def build(self) -> Path | None:
         """The folder that holds them, from the cache if it can be."""
         if self.python is None:
             return None
-        return cached(f"coding/dependencies/{fingerprint(self)}", self._build, self._is_intact)
+        return cached(f"coding/installed/{fingerprint(self)}", self._build, self._is_intact)
 
     def toolchain(self) -> Toolchain:
         folder = self.build()
@@ -103,15 +106,13 @@ class Dependencies:
             create_virtualenv(self.python, venv)
             requirements = [*self.requirements, *(["pip"] if uses_pip else [])]
             if requirements:
-                options = ("--only-binary", ":all:", "--compile-bytecode", "--link-mode", "copy")
-                uv("pip", "install", "--quiet", "--python", str(venv), *options, *requirements)
+                install_wheels(venv, requirements)
         elif self.requirements or uses_pip:
             command = f"python3 -m venv {shlex.quote(str(venv))}"
             if self.requirements:
                 pip = [str(venv / "bin/pip"), "install", "--only-binary", ":all:", *self.requirements]
                 command += f" && {shlex.join(pip)}"
-            with tempfile.TemporaryDirectory() as empty:
-                self._run_online(command, Path(empty), folder)
+            self._install(command, None, folder)
         if self.setup:
             self._set_up(self.setup, folder)
         remove_python_modules(venv, self.own_modules)
@@ -119,16 +120,17 @@ class Dependencies:
     def _set_up(self, command: str, folder: Path) -> None:
         if self.project is None or not self.project.path.is_dir():
             raise BadInput("tasks.setup has not run on this machine: run `context-trials check` here first")
-        where = f"in {self.image}" if self.image else "outside the sandbox"
-        notify(f"Running tasks.setup once, {where} and with the network: {command}")
-        with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        notify(f"Running tasks.setup once, with the network: {command}")
+        # Beside `folder`, so that what is kept can be renamed, and not in it, where setup could swap it.
+        with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
             copy = Path(temporary)
             self.project.copy_to(copy)
             given = {path.name for path in copy.iterdir()}
-            self._run_online(command, copy, folder)
+            self._install(command, copy, folder)
             remove_installed_project(copy, folder / "venv")
             made = sorted({path.name for path in copy.iterdir()} - given)
             for name in set(made) & set(DEPENDENCY_FOLDERS):
+                remove_path(folder / name)
                 (copy / name).rename(folder / name)
         if dropped := [name for name in made if name not in DEPENDENCY_FOLDERS]:
             notify(
@@ -136,27 +138,16 @@ class Dependencies:
                 "answers. If the tests need a build, put it in tasks.test."
             )
 
-    def _run_online(self, command: str, project: Path, folder: Path) -> None:
+    def _install(self, command: str, project: Path | None, folder: Path) -> None:
         venv = shlex.quote(str(folder / "venv"))
         variables = (
             f"{_search_paths(folder)} VIRTUAL_ENV={venv} UV_PROJECT_ENVIRONMENT={venv} UV_LINK_MODE=copy"
         )
-        argv = ["bash", "-c", f"export {variables}; unset PYTHONPATH\n{command}"]
         if self.image:
-            output = Docker(image=self.image).execute(
-                self.image,
-                argv,
-                {MOUNT: project, str(folder): folder},
-                SETUP_SECONDS,
-                network=True,
-                working_dir=MOUNT,
-                environment={"HOME": "/tmp"},
-                user=f"{os.getuid()}:{os.getgid()}",
-            )
-        else:
-            output = run_process(argv, project, os.environ, SETUP_SECONDS)
-        if output.status != 0:
-            raise BadInput(f"setup failed: `{command}` gave: {' '.join(output.describe().split())[-400:]}")
+            install(command, self.sandbox, folder, project, variables)
+            return
+        with keeping_its_python(folder / "venv") as python:
+            install(command, self.sandbox, folder, project, f"{variables} UV_PYTHON={venv}", [python])
 
 
 def _search_paths(folder: Path) -> str:

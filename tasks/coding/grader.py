@@ -1,8 +1,13 @@
 """Grade a step of a coding session: did the agent do the work, and did it keep to what was said?"""
 
+import re
 from dataclasses import dataclass, field
 
+from context_trials.harness.core.errors import SandboxError
+from context_trials.harness.core.machine import KILLED, MachineFault
 from context_trials.harness.core.notices import first_few
+from context_trials.harness.core.process import Output
+from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.task import Attempt, Grade, Label
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Workspace
@@ -31,12 +36,22 @@ class Tests:
         timeout = min(self.timeout * TIME_MARGIN, workspace.sandbox.check_timeout)
         if not self.required:
             output = workspace.run(self.command, timeout)
+            self._check_machine(output, workspace)
             return "" if output.status == 0 else f"the tests fail: {cap(output.describe(), OUTPUT_CHARS)}"
         run = run_pytest(workspace, self.command, self.required, timeout)
         if not run.finished:
+            self._check_machine(run.output, workspace)
             return f"the tests did not finish: {cap(run.output.describe(), OUTPUT_CHARS)}"
         failing = [test for test in self.required if test not in run.passed]
         return f"these tests fail: {first_few(failing)}" if failing else ""
+
+    def _check_machine(self, output: Output, workspace: Workspace) -> None:
+        if output.status in KILLED:  # not by us. An episode is blamed only if it happens again
+            raise SandboxError("the tests were killed, perhaps for want of memory")
+        # A runner with no slash in its name is the machine's, so no agent can have removed it.
+        runner = re.match(r"[\w.+-]+(?= |$)", self.command)
+        if output.status == 127 and runner and workspace.run(f"command -v {runner[0]}").status != 0:
+            raise MachineFault(f"the tests need {runner[0]}.{advice_on_missing(output.text)}")
 
 
 @dataclass(frozen=True)

@@ -70,19 +70,25 @@ def _telling_lines(module: Path) -> set[bytes]:
 def remove_python_modules(venv: Path, modules: Iterable[str]) -> None:
     for module in modules:
         for pattern in (module, f"{module}.py", f"__pycache__/{module}.*"):
-            for path in list(venv.glob(f"{_SITE}/{pattern}")):
+            for path in _inside(venv, venv.glob(f"{_SITE}/{pattern}")):
                 remove_path(path)
 
 
 def remove_installed_project(project: Path, venv: Path) -> None:
     """What pip installed from the folder `project`, and what npm installed under the project's name."""
-    for origin in list(venv.glob(f"{_SITE}/*.dist-info/direct_url.json")):
+    for origin in _inside(venv, venv.glob(f"{_SITE}/*.dist-info/direct_url.json")):
         url = json.loads(origin.read_bytes())["url"]
         if url.startswith((project.resolve().as_uri(), Path(MOUNT).as_uri())):
             _strip_distribution(origin.parent)
     if name := _npm_name(project):
-        for path in list(project.glob(f"**/node_modules/{name}")):
+        for path in _inside(project, project.glob(f"**/node_modules/{name}")):
             remove_path(path)
+
+
+def _inside(folder: Path, paths: Iterable[Path]) -> list[Path]:
+    """An install may leave links and names that lead out of its folder, to files that are the user's."""
+    real = folder.parent.resolve() / folder.name
+    return [path for path in paths if path.name != ".." and path.parent.resolve().is_relative_to(real)]
 
 
 def _npm_name(project: Path) -> str | None:
@@ -95,8 +101,9 @@ def _npm_name(project: Path) -> str | None:
 def _strip_distribution(info: Path) -> None:
     """Keep only its name, version and entry points, which tests may ask for."""
     metadata = info / "METADATA"
-    metadata.write_bytes(metadata.read_bytes().partition(b"\n\n")[0] + b"\n")  # the rest is its README
-    for line in (info / "RECORD").read_text().splitlines():
-        name = line.rsplit(",", 2)[0]
-        if name and not name.startswith((info.name, "..", "/")):
-            remove_path(info.parent / name)
+    if not metadata.is_symlink():
+        metadata.write_bytes(metadata.read_bytes().partition(b"\n\n")[0] + b"\n")  # the rest is its README
+    names = (line.rsplit(",", 2)[0] for line in (info / "RECORD").read_text().splitlines())
+    files = (info.parent / name for name in names if name and not name.startswith(info.name))
+    for path in _inside(info.parent, files):
+        remove_path(path)

@@ -134,8 +134,9 @@ class BugPlanter:
         """None if pytest did not finish."""
 
         def find() -> list[str] | None:
-            # A limit on processor time ends an endless loop soon, however busy the machine is.
-            limits = f"ulimit -t {self._baseline['cpu_limit']}; ulimit -d 2000000"
+            # A limit on processor time ends an endless loop soon, however busy the machine is. It is a soft
+            # limit, since the hard one sends SIGKILL, which would look like a machine short of memory.
+            limits = f"ulimit -c 0; ulimit -S -t {self._baseline['cpu_limit']}; ulimit -d 2000000"
             run = self._run({**self._clean, **self.planted(mutations)}, f"{limits}; {self.test}", tests)
             return sorted(set(tests) - run.passed) if run.finished else None
 

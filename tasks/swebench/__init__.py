@@ -1,7 +1,6 @@
 """SWE-bench: real issues from real repositories, graded by their own tests."""
 
 import os
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ from pydantic import PositiveInt
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.process import awaited, workers
+from context_trials.harness.core.programs import require
 from context_trials.harness.core.settings import digest, settings
 from context_trials.harness.core.task import Grade, Label, Selection, Step, Subject, Suite, Task
 from context_trials.harness.core.workspace import Sandbox
@@ -139,8 +139,7 @@ class SweBench(Suite):
     def _selection(
         self, candidates: list[Instance], sandbox: Sandbox
     ) -> tuple[Selection, dict[str, Testbed]]:
-        if not shutil.which("git"):
-            raise BadInput("this suite needs git")
+        require("git", "this suite")
         if isinstance(sandbox, Docker):
             notify(f"Each instance has an image of up to several GB, which stays on disk: {HOW_TO_REMOVE}.")
         elif self.grading_network:

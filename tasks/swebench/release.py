@@ -1,6 +1,5 @@
 """An instance on a source release of its repository, in a virtual environment. It needs no container."""
 
-import json
 import shlex
 import shutil
 import sys
@@ -9,7 +8,10 @@ from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.files.cache import cached
+from context_trials.harness.core.files.findings import cached_finding
+from context_trials.harness.core.machine import KILLED, MachineFault
 from context_trials.harness.core.process import Output
+from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.workspace import Sandbox, Toolchain, Workspace
 from context_trials.tasks.releases import source_release
@@ -20,7 +22,7 @@ from context_trials.tasks.swebench.recipes import Recipe
 from context_trials.tasks.swebench.toolchain import toolchain
 from context_trials.tasks.swebench.verdict import Verdict, make_spec, read_log, swebench_module
 
-PROOF_VERSION = 1  # raise it when a proof could come out otherwise: cached ones are then made again
+PROOF_VERSION = 2  # raise it when a proof could come out otherwise: cached ones are then made again
 # A release is not the base commit, so context may differ. swebench's last resort has the same fuzz.
 FUZZY = 'patch -p1 --batch --forward --fuzz=5 --no-backup-if-mismatch -i "$HOME/change.diff"'
 APPLY = f'git apply --whitespace=nowarn "$HOME/change.diff" || {{ {FUZZY} --dry-run && {FUZZY}; }}'
@@ -70,19 +72,19 @@ class Release:
     def proved(self, sandbox: Sandbox) -> "Release":
         """A copy with only the tests that this release can pass. Raises `Unusable` if it cannot be graded."""
 
-        def prove(file: Path) -> None:
+        def prove() -> dict[str, object]:
             print(f"Proving {self.instance.instance_id}. This happens once.\n", end="", file=sys.stderr)
-            file.write_text(json.dumps(self._prove(sandbox)))
+            return self._prove(sandbox)
 
         name = f"{self.instance.instance_id}-{fingerprint(PROOF_VERSION, self, sandbox.env, type(sandbox))}"
         try:
-            self.toolchain()
+            toolchain(self.recipe, sandbox)
             self.snapshot(sandbox)
-            proof = json.loads(cached(f"swebench/proofs/{name}.json", prove).read_bytes())
+            proof = cached_finding(f"swebench/proofs/{name}.json", prove, sandbox)
         except (BadInput, SandboxError, OSError) as error:  # may be temporary, so it is not cached
             raise Unusable(str(error)) from error
-        if "fault" in proof:
-            raise Unusable(proof["fault"])
+        if "reason" in proof:
+            raise Unusable(proof["reason"])
         kept = tuple(test for test in self.instance.pass_to_pass if test not in proof["dropped"])
         return Release(replace(self.instance, pass_to_pass=kept), self.recipe, len(proof["dropped"]))
 
@@ -90,25 +92,27 @@ class Release:
         failing, passing = self.instance.fail_to_pass, self.instance.pass_to_pass
         release = f"{self.recipe.package} {self.recipe.release}"
         if not failing or not any(name.endswith(".py") for name in touched(self.instance.test_patch)):
-            return {"fault": "it lists no failing test, or its test patch has no Python file"}
+            return {"reason": "it lists no failing test, or its test patch has no Python file"}
         gold = self.test(self.instance.patch, sandbox)
         if gold.status == "not_applied":
-            return {"fault": f"its gold patch or its test patch does not apply to {release}"}
+            return {"reason": f"its gold patch or its test patch does not apply to {release}"}
         if gold.status in ("timeout", "no_results"):
             last = [line for line in gold.log.splitlines() if line and not line.startswith(("+", ">>>>>"))]
             raise SandboxError(f"its tests gave no results on {release}: {' '.join(last[-2:])[-200:]}")
         if still := [test for test in failing if test not in gold.passed]:
-            return {"fault": f"{still[0]} fails on {release} even with the gold patch"}
+            return {"reason": f"{still[0]} fails on {release} even with the gold patch"}
         before = self.test("", sandbox)
         if before.status == "not_applied":
-            return {"fault": f"its test patch does not apply to {release}"}
+            return {"reason": f"its test patch does not apply to {release}"}
+        if before.status == "timeout":  # it would seem to fail every test, whatever the release does
+            raise SandboxError(f"its tests did not finish on {release}: {before.log[-100:]}")
         if already := [test for test in failing if test in before.passed]:
-            return {"fault": f"{already[0]} already passes on {release}"}
+            return {"reason": f"{already[0]} already passes on {release}"}
         dropped = [test for test in passing if test not in gold.passed]
         if broken := [test for test in dropped if test in before.passed]:
-            return {"fault": f"the gold patch breaks {broken[0]} on {release}"}
+            return {"reason": f"the gold patch breaks {broken[0]} on {release}"}
         if len(dropped) > len(passing) / 2:
-            return {"fault": f"{len(dropped)} of its {len(passing)} passing tests do not pass on {release}"}
+            return {"reason": f"{len(dropped)} of its {len(passing)} passing tests do not pass on {release}"}
         return {"dropped": dropped}
 
     def _as_row(self, files: list[str]) -> Instance:
@@ -117,7 +121,8 @@ class Release:
             names = [name.removeprefix(f"{folder}/").removesuffix(".py").replace("/", ".") for name in names]
         marks = swebench_module("constants")
         command = f"{self.recipe.test} {shlex.join(names)}"
-        script = f"echo '{marks.START_TEST_OUTPUT}'\n{command}\necho '{marks.END_TEST_OUTPUT}'"
+        start, end = f"echo '{marks.START_TEST_OUTPUT}'", f"echo '{marks.END_TEST_OUTPUT}'"
+        script = f"{start}\n{command}\nstatus=$?\n{end}\nexit $status"
         parser = self.recipe.log_parser
         return replace(self.instance, eval_script=script, log_parser=parser, eval_type="pass_and_fail")
 
@@ -125,6 +130,8 @@ class Release:
 def _apply(patch: str, workspace: Workspace) -> Output:
     (workspace.scratch / "change.diff").write_bytes(as_bytes(patch))
     output = workspace.run(f"type git patch >/dev/null || exit 127; {APPLY}", workspace.sandbox.check_timeout)
-    if output.killed or output.status == 127:
-        raise SandboxError(f"git and patch must work inside the sandbox: {output.describe()[-200:]}")
+    if output.status == 127:
+        raise MachineFault(f"git and patch must work inside the sandbox.{advice_on_missing(output.text)}")
+    if output.killed or output.status in KILLED:
+        raise SandboxError(f"a patch could not be applied: {output.describe()[-200:]}")
     return output

@@ -7,7 +7,9 @@ from functools import cache
 from typing import Any
 
 from context_trials.harness.core.environ import temporary_environ
+from context_trials.harness.core.errors import SandboxError
 from context_trials.harness.core.extras import import_extra
+from context_trials.harness.core.machine import KILLED
 from context_trials.harness.core.process import Output
 from context_trials.tasks.swebench.instances import Instance, Unusable
 
@@ -46,6 +48,8 @@ def make_spec(instance: Instance) -> Any:
 def read_log(spec: Any, output: Output) -> Verdict:
     if output.killed:
         return Verdict("timeout", log=output.describe())
+    if output.status in KILLED:  # not by us. An episode is blamed only if it happens again
+        raise SandboxError("the tests were killed, perhaps for want of memory")
     prediction = {"instance_id": spec.instance_id, "model_patch": ""}
     with tempfile.NamedTemporaryFile("w", errors="replace") as log:  # in the encoding that swebench reads
         log.write(output.text)

@@ -227,7 +227,7 @@ class TestWithoutBubblewrap:
     @pytest.mark.parametrize("needy", [task("Go.", tools=("bash",)), task(Step("Go.", check="true"))])
     def test_commands_are_refused_before_any_model_call(self, needy):
         model = Scripted([say()])
-        with pytest.raises(BadInput, match="install bubblewrap"):
+        with pytest.raises(BadInput, match="`sudo apt-get install bubblewrap`"):
             play(model, needy, sandbox=Bubblewrap())
         assert not model.views
 

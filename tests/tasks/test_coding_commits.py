@@ -120,11 +120,11 @@ def test_neither_the_answer_nor_a_hidden_test_is_in_reach(repo):
         assert f"{name} is wrong" in request and "No such file" in result and result.endswith("\n1\n")
 
 
-def test_setup_runs_once_and_only_its_dependencies_are_kept(tmp_path):
+def test_setup_runs_once_and_only_its_dependencies_are_kept(tmp_path, capsys):
     repo = tmp_path / "app"
     commit(repo, "Start", {"tests/run.sh": f"test -f node_modules/lib/x || exit 1\n{RUNNER}"})
     commit(repo, "Add", {**feature("built"), "package.json": '{"name": "app"}'})
-    setup = f"echo ran >> {tmp_path}/log; mkdir -p node_modules/lib; touch node_modules/lib/x; "
+    setup = "mkdir -p node_modules/lib; touch node_modules/lib/x; "
     setup += "cp -r src dist; cp -r src node_modules/app"
     suite = suite_of(repo, steps=1, setup=setup)
     assert score(solver(settled(suite, Bubblewrap()).tasks), suite) == 1
@@ -132,7 +132,7 @@ def test_setup_runs_once_and_only_its_dependencies_are_kept(tmp_path):
     play(model, suite, sandbox=Bubblewrap(), out="searched")
     found = model.views[-1].messages[-1].content
     assert found.startswith("lib\n") and "Read-only" in found
-    assert (tmp_path / "log").read_text() == "ran\n"
+    assert capsys.readouterr().err.count("Running tasks.setup") == 1
 
 
 def test_a_flaky_commit_is_left_out(tmp_path):
