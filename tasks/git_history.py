@@ -11,7 +11,8 @@ from typing import Literal
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
-from context_trials.harness.core.files.gitignore import CONFIG, ignored_by, is_key_file
+from context_trials.harness.core.files.git import READING_GIT, reading_variables
+from context_trials.harness.core.files.gitignore import ignored_by, is_key_file
 from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.process import program_output
 from context_trials.harness.core.settings import digest
@@ -128,15 +129,13 @@ class Repository:
         for name, (mode, _) in entries.items():
             size = contents.readline().split()[-1]
             if not size.isdigit():
-                raise BadInput(f"the repository {self.top} lacks the contents of {name}")
+                raise BadInput(f"the repository {self.top} lacks {name}. Clone it without --filter")
             tree[name] = File(contents.read(int(size) + 1)[:-1], _KINDS.get(mode, "plain"))
         return tree
 
     def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        # Inside a git hook, GIT_DIR would point every command at another repository.
-        env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith("GIT_CONFIG")}
-        config = (word for setting in CONFIG for word in ("-c", setting))
-        return program_output(["git", *config, "-C", str(self.top), *arguments], stdin, env=env)
+        argv = [*READING_GIT, "-C", str(self.top), *arguments]
+        return program_output(argv, stdin, env=reading_variables())
 
 
 @dataclass(frozen=True)

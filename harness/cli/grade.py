@@ -16,6 +16,7 @@ from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.outputs import read_marker, refuse_outside_links
+from context_trials.harness.core.machine import MachineFault
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.secrets import without_secrets
 from context_trials.harness.core.settings import digest
@@ -67,7 +68,7 @@ def _grade_with_retries(job: Callable[[], Grade]) -> dict[str, Any]:
     for _ in range(SANDBOX_ATTEMPTS):
         try:
             grade = job()
-        except SandboxError as error:
+        except (SandboxError, MachineFault) as error:
             detail = str(error)
         else:
             passed, log = int(grade.passed), grade.artifacts.get("test_log", "")

@@ -34,25 +34,6 @@ class MachineFault(Stop):
     """The machine ran out of disk or memory, or lacks a program. Never scored, and never cached."""
 
 
-@dataclass
-class Doubts:
-    passing: bool = False  # a command may have failed for want of memory, disk or the like
-    missing_program: bool = False
-
-
-_doubts: ContextVar[Doubts | None] = ContextVar("doubts", default=None)
-
-
-@contextmanager
-def noting_doubts() -> Iterator[Doubts]:
-    """What is doubtful about the commands that this thread runs meanwhile."""
-    token = _doubts.set(doubts := Doubts())
-    try:
-        yield doubts
-    finally:
-        _doubts.reset(token)
-
-
 def memory_kills() -> int:
     """How many processes the kernel has killed for want of memory. Only Linux tells."""
     with suppress(OSError):
@@ -61,15 +42,37 @@ def memory_kills() -> int:
     return 0
 
 
-def examine_failure(status: int, output: bytes, folder: Path, earlier_kills: int) -> None:
-    """For a command that worked in `folder` and failed. `earlier_kills` is `memory_kills` at its start."""
+@dataclass
+class Doubts:
+    earlier_kills: int
+    short_of_resources: bool = False  # a command may have failed for want of memory, disk or the like
+    missing_program: bool = False
+
+
+_doubts: ContextVar[Doubts | None] = ContextVar("doubts", default=None)
+
+
+@contextmanager
+def examining_failures() -> Iterator[Doubts]:
+    """Examine each command that fails in this thread. It is not for an agent's own commands."""
+    token = _doubts.set(doubts := Doubts(memory_kills()))
+    try:
+        with machine_faults():
+            yield doubts
+    finally:
+        _doubts.reset(token)
+
+
+def examine_failure(status: int, output: bytes, folder: Path) -> None:
+    """For a command that worked in `folder` and failed. It does nothing outside `examining_failures`."""
+    if (doubts := _doubts.get()) is None:
+        return
     check_disk(folder, output)
     killed = status in KILLED or _NO_MEMORY.search(output)
-    if killed and memory_kills() > earlier_kills:
-        raise MachineFault("the machine ran out of memory. Free some, or lower workers, and run again")
-    if doubts := _doubts.get():
-        doubts.passing |= bool(killed or _NO_SPACE.search(output) or _NO_RESOURCE.search(output))
-        doubts.missing_program |= bool(_NO_PROGRAM.search(output))
+    if killed and memory_kills() > doubts.earlier_kills:
+        raise MachineFault("the machine ran out of memory. Free some, and run again")
+    doubts.short_of_resources |= bool(killed or _NO_SPACE.search(output) or _NO_RESOURCE.search(output))
+    doubts.missing_program |= bool(_NO_PROGRAM.search(output))
 
 
 def check_disk(folder: Path, output: bytes = b"") -> None:

@@ -16,7 +16,6 @@ from context_trials.harness.core.machine import (
     check_own_program,
     examine_failure,
     machine_faults,
-    memory_kills,
 )
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.settings import INCIDENTAL, settings
@@ -90,7 +89,7 @@ class Sandbox:
 
     @contextmanager
     def open(self, layout: Layout) -> Iterator["Workspace"]:
-        with machine_faults(), temporary_folder() as base:
+        with temporary_folder() as base:
             workspace = Workspace(base / "workspace", base / "tmp", self, layout, layout.toolchain())
             try:
                 with machine_faults():
@@ -111,10 +110,9 @@ class Workspace:
     toolchain: Toolchain
 
     def run(self, command: str, timeout: float | None = None) -> Output:
-        kills = memory_kills()
         output = self.sandbox.run(command, self, timeout or self.sandbox.timeout)
         if output.status:
-            examine_failure(output.status, output.data, self.scratch, kills)
+            examine_failure(output.status, output.data, self.scratch)
         return output
 
     def moved_to(self, folder: Path) -> "Workspace":

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.machine import check_disk, examine_failure, memory_kills
+from context_trials.harness.core.machine import check_disk, examine_failure, examining_failures
 from context_trials.harness.core.process import Output, program_output, run_process
 from context_trials.harness.core.programs import advice_on_missing, require
 from context_trials.harness.core.workspace import MOUNT, Sandbox, temporary_folder
@@ -53,10 +53,9 @@ def install(
     registries = Registries.of_user(command, sandbox.install_variables, sandbox.install_readable)
     # With -e, a download that failed is not hidden by a later command that worked.
     argv = ["bash", "-ec", f"export LANG=C.UTF-8 {variables}\n{command}"]
-    with temporary_folder() as base:
+    with examining_failures(), temporary_folder() as base:
         job = _Install(argv, target, project or base / "project", base, registries)
         job.make_folders()
-        kills = memory_kills()
         if isinstance(sandbox, Docker):
             output = job.in_docker(sandbox)
         elif isinstance(sandbox, Host) and sandbox.unconfined_installs:
@@ -66,7 +65,7 @@ def install(
         for folder in (base, target):
             check_disk(folder, output.data)  # npm passes over an optional package that it could not write
         if output.status:
-            examine_failure(output.status, output.data, target, kills)
+            examine_failure(output.status, output.data, target)
     if output.status != 0:
         said = replace(output, data=registries.blank(output.data)).describe()
         raise BadInput(

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from context_trials.harness.core.errors import SandboxError
-from context_trials.harness.core.machine import KILLED, MachineFault
+from context_trials.harness.core.machine import KILLED, MachineFault, examining_failures
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.programs import advice_on_missing
@@ -65,7 +65,10 @@ class StepGrader:
         assert isinstance(layout, SessionLayout)
         original = apply_changes(layout.start_of(self.step), self.tests.hidden)
         submitted = with_tests_restored(layout.work_in(workspace, self.step), original)
-        with clean_workspace(submitted, layout.dependencies, workspace.sandbox) as clean:
+        with (
+            examining_failures(),
+            clean_workspace(submitted, layout.dependencies, workspace.sandbox) as clean,
+        ):
             fault = self.tests.fault(clean)
         faults = [fault] if fault else []
         expected = "the step's tests pass"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from context_trials.harness.core.process import Output
+from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.testing_files import is_test_file
 from context_trials.harness.core.workspace import MOUNT, Sandbox, Workspace
 from context_trials.harness.core.workspace_tools import MAX_COMMAND_BYTES
@@ -157,6 +158,7 @@ def cannot_start(command: str, output: str) -> str:
     return (
         f"the test command `{command}` cannot start in the sandbox: {' '.join(output.split())[-200:]}. "
         "Set tasks.test, install what it needs with tasks.setup, or add its folder to sandbox.readable"
+        + (f".{advice}" if (advice := advice_on_missing(output)) else "")
     )
 
 

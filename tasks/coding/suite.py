@@ -1,6 +1,5 @@
 """What the two coding suites share: their settings, and how sessions are drawn from several projects."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files.cache import cached
+from context_trials.harness.core.files.findings import cached_finding
 from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.settings import fingerprint, settings
@@ -23,7 +22,7 @@ from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.said import Promise, add_things_said
 from context_trials.tasks.git_history import History, Repository
 
-CACHE_VERSION = 1  # raise it when a cached finding could come out otherwise
+CACHE_VERSION = 2  # raise it when a cached finding could come out otherwise
 THREADS = min(os.cpu_count() or 1, 8)
 T = TypeVar("T")
 R = TypeVar("R")
@@ -126,8 +125,7 @@ class CodingSuite(Suite):
 def remembered(find: Callable[[], Any], sandbox: Sandbox, *depends_on: object) -> Any:
     """The JSON data that `find` returns, from the user's cache after the first time."""
     key = fingerprint(CACHE_VERSION, replace(sandbox, timeout=1, check_timeout=1), *depends_on)
-    file = cached(f"coding/findings/{key}.json", lambda path: path.write_text(json.dumps(find())))
-    return json.loads(file.read_bytes())
+    return cached_finding(f"coding/findings/{key}.json", find, sandbox)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from context_trials.harness.core.machine import examining_failures
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.task import Attempt, Grade, Label
 from context_trials.harness.core.tool import cap
@@ -34,7 +35,8 @@ class Grader:
 def grade_patch(testbed: Testbed, patch: str, sandbox: Sandbox) -> Grade:
     if not patch.strip():  # swebench runs no test for these either
         return Grade(False, None, {"verdict": "empty", "files_changed": 0}, {"patch": ""})
-    verdict = testbed.test(patch, sandbox)
+    with examining_failures():
+        verdict = testbed.test(patch, sandbox)
     measures: dict[str, Label] = {"verdict": verdict.status, "files_changed": len(touched(patch))}
     if verdict.install_error is not None:
         measures["install_error"] = verdict.install_error

@@ -17,6 +17,7 @@ from toy_bench import CORE, FIXED, GOLD, HIDDEN, TESTS, WRONG, diff, instance, j
 
 from context_trials import BadInput, Prune, Unmanaged
 from context_trials.harness.core.errors import ProviderError, SandboxError
+from context_trials.harness.core.machine import MachineFault
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.swebench import SweBench
@@ -215,7 +216,9 @@ def test_git_missing_inside_the_sandbox_is_named_and_not_taken_for_a_bad_patch(t
     (tmp_path / "bin").mkdir()
     for name in ("bash", "patch", "rm"):
         (tmp_path / "bin" / name).symlink_to(shutil.which(name))
-    with pytest.raises(BadInput, match=r"git and patch must work inside the sandbox: .*git: not found"):
+    with pytest.raises(
+        MachineFault, match=r"git and patch must work inside the sandbox.* does not show \S*git"
+    ):
         suite().settle((), Host(env={"PATH": str(tmp_path / "bin")}))
 
 

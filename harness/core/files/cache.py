@@ -1,7 +1,6 @@
 """The user's cache folder, for things that take long to make and are the same every time."""
 
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import filelock
 import platformdirs
 
 from context_trials.harness.core.files import private
+from context_trials.harness.core.machine import machine_faults
+from context_trials.harness.core.workspace import remove_path
 
 
 def cache_root() -> Path:
@@ -16,6 +17,7 @@ def cache_root() -> Path:
     return root.expanduser().absolute()
 
 
+@machine_faults()
 def cached(
     name: str,
     make: Callable[[Path], object],
@@ -38,7 +40,11 @@ def cached(
         if not (finished.exists() and valid(path)):
             # Made in place, not renamed: a virtual environment knows its own path.
             finished.unlink(missing_ok=True)
-            shutil.rmtree(path, ignore_errors=True)
-            make(path)
+            remove_path(path)
+            try:
+                make(path)
+            except BaseException:
+                remove_path(path)  # half of it may be what fills the disk
+                raise
             finished.touch()
     return path

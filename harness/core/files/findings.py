@@ -9,13 +9,14 @@ from typing import Any
 
 import filelock
 
-from context_trials.harness.core.files import lines
+from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.cache import cache_root
-from context_trials.harness.core.machine import machine_faults, noting_doubts
+from context_trials.harness.core.machine import examining_failures, machine_faults
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.workspace import Sandbox
 
 
+@machine_faults()
 def cached_finding(
     name: str, find: Callable[[], Any], sandbox: Sandbox, keep: Callable[[Any], bool] = lambda _: True
 ) -> Any:
@@ -26,17 +27,19 @@ def cached_finding(
     sandbox's programs change.
     """
     path = cache_root() / name
-    with machine_faults(), filelock.FileLock(path.with_name(f"{path.name}.lock")):
+    private.make_folder(path.parent)
+    private.restrict(path.parent)
+    with filelock.FileLock(path.with_name(f"{path.name}.lock")):
         with suppress(FileNotFoundError, ValueError, KeyError):  # a crash may leave an empty file
             record = json.loads(path.read_bytes())
             if record["programs"] is None or record["programs"] == _programs(sandbox):
                 return record["found"]
         for _ in range(2):
-            with noting_doubts() as doubts:
+            with examining_failures() as doubts:
                 found = json.loads(json.dumps(find()))
-            if not doubts.passing:
+            if not doubts.short_of_resources:
                 break
-        if keep(found) and not doubts.passing:
+        if keep(found) and not doubts.short_of_resources:
             rejected = isinstance(found, dict) and "reason" in found
             programs = _programs(sandbox) if doubts.missing_program or rejected else None
             lines.replace(path, json.dumps({"found": found, "programs": programs}).encode())

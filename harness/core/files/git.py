@@ -1,4 +1,4 @@
-"""Git on files that an agent may have written, with the repository kept apart from them."""
+"""Git on what others wrote: an agent's files, with the repository kept apart, or a stranger's repository."""
 
 import os
 from collections.abc import Iterable
@@ -20,6 +20,21 @@ _AUTHOR = {
         "DATE": "2000-01-01T00:00:00Z",
     }.items()
 }
+# A repository's config can name programs. Reading it could start a file monitor, a hook or the fetch of a
+# missing object, so all three are turned off.
+READING_GIT = (
+    *("git", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}"),
+    *("-c", "core.precomposeUnicode=false"),
+)
+
+
+def reading_variables() -> dict[str, str]:
+    """For `READING_GIT`: enough to find the user's own settings, and no key."""
+    wanted = "PATH", "HOME", "XDG_CONFIG_HOME", "SUDO_UID"
+    env = {
+        name: value for name, value in os.environ.items() if name in wanted or name.startswith("GIT_CONFIG")
+    }
+    return env | {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
 
 
 class Repository:

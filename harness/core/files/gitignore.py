@@ -9,12 +9,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
 from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.files.git import READING_GIT, reading_variables
+from context_trials.harness.core.machine import check_own_program
+from context_trials.harness.core.programs import how_to_install
 
 INSTEAD = "To copy ignored files too, give the task `include_ignored: true`"
-# The repository may be a stranger's, and its config can name programs. Listing files could start a file
-# monitor, a hook or the fetch of a missing object, so all three are turned off.
-CONFIG = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "core.precomposeUnicode=false")
-VARIABLES = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
 _KEY_FILE = re.compile(r"\.env(\..+)?|\.envrc|\.netrc|\.pypirc|\.git-credentials|id_(rsa|ecdsa|ed25519)")
 _EXAMPLE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
@@ -46,7 +45,8 @@ def not_ignored(folder: Path, untracked: bool = True) -> set[Path] | None:
     if top is None and not any(folder.rglob(".gitignore")):
         return None
     if not shutil.which("git"):
-        raise BadInput(f"git is needed to tell which files of {folder} are ignored. {INSTEAD}")
+        advice = f"{how_to_install('git')}. {INSTEAD}"
+        raise BadInput(f"git is needed to tell which files of {folder} are ignored. {advice}")
     with tempfile.TemporaryDirectory() as name:
         blank = Path(name)  # a repository that stands in where the folder has none
         _git(blank, "init", "--bare", "--quiet", "--template=")
@@ -74,7 +74,7 @@ def _listed(folder: Path, top: Path, blank: Path, untracked: bool) -> set[Path]:
 
 
 def _git(cwd: Path, *words: str, stdin: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
-    # Inside a git hook, variables such as GIT_INDEX_FILE point at another repository.
-    env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith("GIT_CONFIG")}
-    argv = ["git", *(word for setting in CONFIG for word in ("-c", setting)), *words]
-    return subprocess.run(argv, cwd=cwd, env=env | VARIABLES, input=stdin, capture_output=True)
+    argv, env = [*READING_GIT, *words], reading_variables()
+    done = subprocess.run(argv, cwd=cwd, env=env, input=stdin, capture_output=True)
+    check_own_program("git", done.returncode, done.stderr)
+    return done
