@@ -12,6 +12,7 @@ from pydantic import PositiveFloat
 
 from context_trials.harness.core.errors import SandboxError
 from context_trials.harness.core.files.folder import Folder as Folder
+from context_trials.harness.core.files.remove import remove_path as remove_path
 from context_trials.harness.core.machine import (
     check_own_program,
     examine_failure,
@@ -171,17 +172,6 @@ def temporary_folder() -> Iterator[Path]:
         yield folder
     finally:
         remove_path(folder)
-
-
-def remove_path(path: Path) -> None:
-    """Whatever an agent left there. `shutil.rmtree` fails on folders that are locked or nested very deep."""
-    if path.is_dir() and not path.is_symlink():
-        script = 'rm -rf -- "$0" || { chmod -R u+rwX "$0"; rm -rf -- "$0"; }'
-        subprocess.run(
-            ["/bin/sh", "-c", script, path.absolute()], env={"PATH": os.defpath}, capture_output=True
-        )
-    else:
-        path.unlink(missing_ok=True)
 
 
 def walk(folder: Path) -> Iterator[Path]:

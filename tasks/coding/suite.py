@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files.findings import cached_finding
+from context_trials.harness.core.findings import cached_finding
 from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.settings import fingerprint, settings

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.files.cache import cached
-from context_trials.harness.core.files.findings import cached_finding
+from context_trials.harness.core.findings import cached_finding
 from context_trials.harness.core.machine import KILLED, MachineFault
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.programs import advice_on_missing

@@ -8,8 +8,8 @@ import filelock
 import platformdirs
 
 from context_trials.harness.core.files import private
+from context_trials.harness.core.files.remove import remove_path
 from context_trials.harness.core.machine import machine_faults
-from context_trials.harness.core.workspace import remove_path
 
 
 def cache_root() -> Path:
