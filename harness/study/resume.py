@@ -63,10 +63,11 @@ class EarlierLaunches:
     def _check_tasks(self, old: Cell, new: Cell, pins: Pins) -> None:
         lost = [name for name, task in old.tasks.items() if new.tasks.get(name) != task]
         added = [name for name, task in new.tasks.items() if old.tasks.get(name) != task]
-        if not (lost and added and pins.used):
+        before, now = (cell.config.get("selection", {}).get("settings") for cell in (old, new))
+        if not (lost and added and (now or pins.used)):
             return
-        if before := old.config.get("selection", {}).get("settings"):
-            unasked = before == new.config.get("selection", {}).get("settings")
+        if before:
+            unasked = before == now
         else:
             # Older folders say less of their inputs. In a newer one, this is an edit of the task file.
             same = _task_settings(self._as_typed(old)) == _task_settings(new.config)

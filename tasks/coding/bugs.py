@@ -77,9 +77,11 @@ class Bugs(CodingSuite):
         except BadInput:
             return True
         recorded = current_pins().recorded
-        if pin_name("git", repository.name, self.commit) in recorded or self.commit:
+        if pin_name("git", repository.name, self.commit) in recorded:
             return False
-        return pin_name("folder", path.name, None) in recorded or not repository.is_in("HEAD")
+        if not self.commit and pin_name("folder", path.name, None) in recorded:
+            return True
+        return not any(map(repository.is_in, {"HEAD", self.commit or "HEAD"}))
 
     def why_none(self) -> str:
         return (

@@ -12,7 +12,9 @@ from outside_agents import tiny_agent
 from scripted import Scripted, play, say, table
 
 import context_trials as ct
+from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.models import provider
+from context_trials.tasks.coding import packages
 from context_trials.tasks.coding.bugs import Bugs
 
 pytestmark = pytest.mark.usefixtures("module_cache")
@@ -142,6 +144,22 @@ def test_bugs_stay_on_the_files_of_a_folder_outside_git(capsys):
         Path("calc/calc.py").write_text(source)
         rows += play(model, Bugs(repo=Path("calc"), steps=1, count=1), sandbox=sandbox_with_pytest()).rows
     assert len(model.views) == 1 and rows[0] == rows[1] and "stays on the files" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.needs("bwrap")
+def test_a_package_that_now_gives_other_bugs_is_refused(monkeypatch):
+    def launch(source):
+        commit(Path("calc"), "Release", {"calc.py": source, "test_calc.py": TESTS})
+        package = packages.Package("calc", Folder.at(Path("calc")), ())
+        monkeypatch.setattr(packages, "fetch_package", lambda _: package)
+        play(model, Bugs(package="calc==1", steps=1, count=1), sandbox=sandbox_with_pytest())
+
+    model = Scripted(lambda _: say())
+    launch(SOURCE)
+    with pytest.raises(ct.BadInput, match="now give other tasks"):
+        launch(f"# Another upload\n{SOURCE}")
+    assert len(model.views) == 1
 
 
 def test_a_hub_dataset_stays_on_its_commit(run, monkeypatch):
