@@ -6,9 +6,11 @@ has one order, and whatever stops the episode is raised where it can be caught.
 
 import select
 import socket
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -21,6 +23,8 @@ class HttpRequest:
     path: str
     headers: Mapping[str, str]  # by names in lower case
     body: bytes
+    has_hung_up: Callable[[], bool]  # whether the client has stopped waiting for the response
+    arrived_after: float  # by the monotonic clock. It may have queued behind other requests since
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,7 @@ class HttpResponse:
 class Listener:
     def __init__(self, path: Path, respond: Callable[[HttpRequest], HttpResponse]) -> None:
         self._respond = respond
-        # An agent that tires of waiting sends its request again. It gets the reply that was paid for.
-        self._undelivered: dict[bytes, HttpResponse] = {}
+        self._last_idle = time.monotonic()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(str(path))
         self._socket.listen(128)
@@ -44,18 +47,15 @@ class Listener:
 
     def answer_next(self, wait_seconds: float) -> bool:
         """Answer one request, if one arrives in time."""
-        if not _is_readable(self._socket, wait_seconds):
-            return False
+        if not _is_readable(self._socket, 0):
+            arrived = _is_readable(self._socket, wait_seconds)
+            self._last_idle = time.monotonic()
+            if not arrived:
+                return False
         connection, _ = self._socket.accept()
         with connection:
-            _Exchange(connection, self._answer)
+            _Exchange(connection, self._respond, self._last_idle)
         return True
-
-    def _answer(self, request: HttpRequest, connection: socket.socket) -> HttpResponse:
-        response = self._undelivered.pop(request.body, None) or self._respond(request)
-        if response.status == 200 and _has_hung_up(connection):
-            self._undelivered[request.body] = response
-        return response
 
 
 class _Exchange(BaseHTTPRequestHandler):
@@ -64,9 +64,9 @@ class _Exchange(BaseHTTPRequestHandler):
     timeout = STALL_SECONDS
 
     def __init__(
-        self, connection: socket.socket, answer: Callable[[HttpRequest, socket.socket], HttpResponse]
+        self, connection: socket.socket, respond: Callable[[HttpRequest], HttpResponse], arrived_after: float
     ) -> None:
-        self._answer = answer
+        self._respond, self._arrived_after = respond, arrived_after
         with suppress(ConnectionError):
             super().__init__(connection, ("", 0), None)  # type: ignore[arg-type]
 
@@ -76,8 +76,8 @@ class _Exchange(BaseHTTPRequestHandler):
             self.send_error(411, f"Send a Content-Length of at most {MAX_BODY_BYTES}")
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = HttpRequest(self.path, headers, self.rfile.read(int(length)))
-        response = self._answer(request, self.connection)
+        body, has_hung_up = self.rfile.read(int(length)), partial(_has_hung_up, self.connection)
+        response = self._respond(HttpRequest(self.path, headers, body, has_hung_up, self._arrived_after))
         data = response.body.encode(errors="replace")
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)

@@ -3,57 +3,119 @@
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+from context_trials.harness.agents.catch_up import CatchUp
 from context_trials.harness.agents.gateway import Gateway, TooLong
+from context_trials.harness.agents.history_guard import RECOVERED_HISTORY, HistoryGuard
 from context_trials.harness.agents.listener import HttpRequest, HttpResponse, Listener
 from context_trials.harness.agents.process import AgentProcess
 from context_trials.harness.agents.recipe import Recipe
-from context_trials.harness.agents.session import AgentCall, RequestPacker, StoredRequest
+from context_trials.harness.agents.session import AgentCall, RequestPacker, StoredRequest, StoredStep
 from context_trials.harness.agents.translation import Translator
 from context_trials.harness.context.threads import THREAD_HEADERS
-from context_trials.harness.core.errors import BadInput, Halt, SandboxError
+from context_trials.harness.core.errors import BadInput, Halt, ProviderError, SandboxError
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
-from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, stopping
+from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, Output, stopping
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.models.passthrough import Passthrough
 from context_trials.harness.models.provider import bare_name
+from context_trials.harness.sandboxes.watch import MachineWatch
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import MESSAGES, codec_for_path
 from context_trials.harness.wire.request import Request
 
+MIN_WAIT_SECONDS = 0.5  # a client that hangs up sooner was not kept waiting
+
+
+class NoCall(SandboxError):
+    """An agent that cannot start says nothing about a strategy, so the episode is not scored."""
+
 
 class LiveAgent:
-    def __init__(self, recipe: Recipe, process: AgentProcess, gateway: Gateway, secrets: Secrets) -> None:
+    """`packer` has seen the `earlier` steps, which were played from a record."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        process: AgentProcess,
+        gateway: Gateway,
+        machine: MachineWatch,
+        guard: HistoryGuard,
+        secrets: Secrets,
+        packer: RequestPacker,
+        earlier: Sequence[StoredStep],
+    ) -> None:
         self._recipe, self._process, self._gateway, self._meter = recipe, process, gateway, gateway.meter
+        self._machine, self._guard, self._packer = machine, guard, packer
         self._model = self._meter.models.live[None]
         self._secrets = secrets
         self._passthrough = None if recipe.translate else Passthrough.to(self._model)
-        self._packer, self._translator = RequestPacker(), Translator()
+        call_ids = (call.id for who in gateway.participants for said in who.transcript for call in said.calls)
+        self._translator = Translator(sum(len(step.requests) for step in earlier), call_ids)
+        self.catch_up = CatchUp()
         self.listener = Listener(process.socket_path, self._respond)
         self._idle_since = 0.0
-        self._conversation = ""  # what the agent called it in the step before
+        # What the agent called it in the step before.
+        self._conversation = next(
+            (step.requests[0].thread for step in reversed(earlier) if step.requests), ""
+        )
+        self._offers_tools = False
         # Of the current step.
         self.requests: list[StoredRequest] = []
         self.warnings: list[str] = []
-        self.read_transcript = False
+        self.read_transcript = self.recovered_history = False
         self.seconds = 0.0  # spent waiting for the agent
+        # By thread and view: the replies that it did not wait for, and the requests that it has given up on.
+        self._undelivered: dict[tuple[str, str], Reply] = {}
+        self._given_up: set[tuple[str, str]] = set()
 
     def take_step(self, prompt: str, continues: bool) -> str:
         """Run the agent until it has answered. If we had to kill it, the result says why."""
         if self.requests:
             self._conversation = self.requests[0].thread
         self.requests, self.warnings, self.read_transcript, self.seconds = [], [], False, 0.0
+        self._undelivered, self._given_up = {}, set()
         process, recipe = self._process, self._recipe
+        self._machine.raise_any_fault()
         if continues and process.is_waiting:
             process.write(recipe.next_input.replace("{request}", prompt))
         else:
             process.start(self._script(continues), prompt, self._variables())
+        killed = self._answer_calls()
+        self._guard.step_ends()
+        status = None if killed else process.status
+        if status is not None and status < 0:
+            raise SandboxError(f"the agent's sandbox was ended from outside, by signal {-status}")
+        if killed or status:
+            self._machine.command_ended(Output(b"", status, killed))
+            self._machine.raise_any_fault()
+            if not self.requests and not self._given_up:
+                said = " ".join([*self.warnings, process.last_words])
+                raise NoCall(
+                    f"{recipe.name} made no model call ({killed or f'exit status {status}'}): {said}"
+                )
+        if self._given_up:
+            # The reply is in the journal by now, so an agent that asks the same again gets it at once.
+            self._machine.try_again(f"waiting in step {self._meter.step}")
+            raise ProviderError(
+                f"{recipe.name} stopped waiting for a model call, and did not ask again. "
+                "Raise its own timeout, or lower concurrency if the provider is throttling"
+            )
+        if status:
+            self.warnings.append(f"the agent exited with status {status}: {process.last_words}")
+        elif not self.requests:
+            self.warnings.append("the agent answered a request without a model call")
+        return killed
+
+    def _answer_calls(self) -> str:
+        """Only the agent's own time counts toward its limit, and none that it spends waiting for us."""
+        process, recipe = self._process, self._recipe
         self._idle_since = time.monotonic()
         while process.status is None and not process.is_waiting:
             if stopping.is_set():
@@ -61,26 +123,15 @@ class LiveAgent:
             if self.listener.answer_next(POLL_SECONDS):
                 self._idle_since = time.monotonic()
             elif time.monotonic() - self._idle_since > recipe.timeout:
-                return self._killed(f"agent.timeout={recipe.timeout:g}")
+                return f"agent.timeout={recipe.timeout:g}"
+            if self.recovered_history:
+                return RECOVERED_HISTORY
             if process.bytes_printed > MAX_BYTES:
-                return self._killed(f"the agent printed {MAX_BYTES:,} bytes")
+                return f"the agent printed {MAX_BYTES:,} bytes"
         self.seconds += time.monotonic() - self._idle_since
-        if process.status:
-            self._require_a_call(f"exit status {process.status}")
-            self.warnings.append(f"the agent exited with status {process.status}: {process.last_words}")
-        elif not self.requests:
-            self.warnings.append("the agent answered a request without a model call")
+        while process.status is not None and self.listener.answer_next(0):  # it gave up on these in the queue
+            self._idle_since = time.monotonic()
         return ""
-
-    def _killed(self, why: str) -> str:
-        self._require_a_call(why)
-        return why
-
-    def _require_a_call(self, ending: str) -> None:
-        """An agent that cannot start says nothing about a strategy, so the episode is not scored."""
-        if not self.requests:
-            said = " ".join([*self.warnings, self._process.last_words])
-            raise SandboxError(f"{self._recipe.name} made no model call ({ending}): {said}")
 
     def _script(self, continues: bool) -> str:
         recipe = self._recipe
@@ -118,13 +169,30 @@ class LiveAgent:
             return _json({"input_tokens": Counter(self._model)(request.view)})
         thread = " ".join(http.headers[name] for name in THREAD_HEADERS if name in http.headers)
         call = AgentCall(codec.name, request.body, thread, self._is_compaction(request, http.headers))
-        self.requests.append(self._packer.pack(call))
         send = partial(self._pass_on, codec, http.headers) if passes else None
+        # An agent that tires of waiting asks again, perhaps with no streaming. That is paid for once.
+        asked = thread, request.view.digest
+        self._given_up.discard(asked)
+        self._offers_tools |= bool(request.tools)
         try:
-            reply = self._gateway.answer(call, request, send)
+            if asked not in self._undelivered and not http.has_hung_up():
+                self._machine.raise_any_fault()
+                if self._has_leaked(request):
+                    return _json(codec.write_error(400, RECOVERED_HISTORY), 400)
+                if (recorded := self.catch_up.as_recorded(call)) is not call:
+                    call, request = recorded, codec.read_request(recorded.body)
+                self.requests.append(self._packer.pack(call))
+                self._undelivered[asked] = self._gateway.answer(call, request, send)
         except TooLong as refusal:
             return _json(codec.write_overflow(refusal.tokens, refusal.limit), 400)
+        if http.has_hung_up():
+            on_the_side = self._offers_tools and not request.tools and not call.compaction  # as for a title
+            if time.monotonic() - http.arrived_after >= MIN_WAIT_SECONDS and not on_the_side:
+                self._given_up.add(asked)
+            return HttpResponse("", 408)
+        reply = self._undelivered.pop(asked)
         self._look_for_transcripts(reply)
+        self._guard.commands_start()
         whole = self._meter.journal.get("response", self._response_key(codec, reply), str) if passes else None
         if whole is None:
             body = self._translator.write_reply(codec, reply, request.model, self.warnings.append)
@@ -158,6 +226,14 @@ class LiveAgent:
 
     def _response_key(self, codec: Codec, reply: Reply) -> str:
         return digest(self._meter.scope, codec.name, reply.message.digest, repr(reply.usage))
+
+    def _has_leaked(self, request: Request) -> bool:
+        """Whether the step must end, before the model sees this request."""
+        if self._guard.leaked(request.view.messages, self._gateway.participants):
+            self.read_transcript = True
+            # To look things up there is part of an agent's own way of compacting.
+            self.recovered_history = self._gateway.compact_at is None
+        return self.recovered_history
 
     def _look_for_transcripts(self, reply: Reply) -> None:
         for call in reply.message.calls:

@@ -23,12 +23,12 @@ DUMMY_KEY = "no-key-needed"
 class AgentProcess:
     def __init__(self, agent: InstalledAgent, workspace: Workspace, folder: Path) -> None:
         self._agent, self._workspace = agent, workspace
-        self._home, self._shared = folder / "home", folder / "shared"
+        self.home, self._shared = folder / "home", folder / "shared"
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         self.socket_path = self._shared / "socket"
         self._process: subprocess.Popen[bytes] | None = None
         self._output_start = 0  # of what it printed for the current request
-        self._home.mkdir()
+        self.home.mkdir()
         (self._shared / "bin").mkdir(parents=True)
         (self._shared / "relay.py").write_bytes(Path(relay.__file__).read_bytes())
         for name, path in agent.needed.items():
@@ -40,7 +40,10 @@ class AgentProcess:
         assert isinstance(sandbox, Bubblewrap)
         request_file = self._shared / "request"
         request_file.write_bytes(request.encode(errors="replace"))
-        mounts = ["--bind", str(self._home), HOME, "--ro-bind", str(self._shared), HARNESS]
+        mounts = ["--bind", str(self.home), HOME, "--ro-bind", str(self._shared), HARNESS]
+        mounts.append(
+            "--new-session"
+        )  # so that nothing in the sandbox can signal the process that we started
         for path in self._agent.readable:
             mounts += ["--ro-bind", str(path), str(path)]
         # PATH is set here since the task's toolchain may set it too. The agent's own program stays off it,
@@ -133,7 +136,7 @@ _ADDRESSES = {
 def agent_process(agent: InstalledAgent, workspace: Workspace) -> Iterator[AgentProcess]:
     # A short name, since the path of a socket may have about a hundred characters.
     with tempfile.TemporaryDirectory(prefix="agent-", ignore_cleanup_errors=True) as folder:
-        process = AgentProcess(agent, workspace, Path(folder))
+        process = AgentProcess(agent, workspace, Path(folder).resolve())
         try:
             yield process
         finally:

@@ -38,6 +38,7 @@ class StoredStep:
     warnings: tuple[str, ...] = ()
     read_transcript: bool = False
     seconds: float = 0.0  # the agent's own, between model calls
+    recovered_history: bool = False  # we ended the step, since it had fetched what was cut from its view
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What must change when an agent's protocol is not the model's, and its calls go through `Model.complete`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from context_trials.harness.core.errors import Halt
@@ -13,9 +13,9 @@ Warn = Callable[[str], None]
 
 
 class Translator:
-    def __init__(self) -> None:
-        self._replies = 0
-        self._call_ids: set[str] = set()
+    def __init__(self, replies: int = 0, call_ids: Iterable[str] = ()) -> None:
+        """A resumed agent has had some replies already."""
+        self._replies, self._call_ids = replies, set(call_ids)
 
     def with_plain_tools(self, codec: Codec, request: Request, warn: Warn) -> Request:
         """Any model can call a function. Only the agent's own provider knows its other kinds of tool."""

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote_to_bytes
 from context_trials.harness.core.errors import SandboxError
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.workspace import Workspace, remove_path
+from context_trials.harness.sandboxes.watch import OTHER_ERRORS
 
 MAX_DIFF_BYTES = 50_000_000  # before compression
 Snapshot = Mapping[str, tuple[int, ...]]  # by path: its mode, and what shows that its content changed
@@ -28,10 +29,11 @@ class Change:
 Diff = Mapping[str, Change]  # by path, quoted as in a URL, since a name may hold any bytes
 
 
-def snapshot(root: Path) -> Snapshot:
+def snapshot(root: Path, skipped: str = "__pycache__") -> Snapshot:
+    """Folders with the name `skipped` are left out."""
     found: dict[str, tuple[int, ...]] = {}
-    for parent, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if name != "__pycache__"]
+    for parent, folders, files in os.walk(root, onerror=_unless_locked):
+        folders[:] = [name for name in folders if name != skipped]
         for name in (*folders, *files):
             path = Path(parent, name)
             try:
@@ -41,20 +43,30 @@ def snapshot(root: Path) -> Snapshot:
             if stat.S_ISDIR(status.st_mode):
                 found[_name(path, root)] = (status.st_mode,)
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                found[_name(path, root)] = status.st_mode, status.st_size, status.st_ino, status.st_ctime_ns
+                stamps = status.st_ino, status.st_ctime_ns, status.st_mtime_ns
+                found[_name(path, root)] = status.st_mode, status.st_size, *stamps
     return found
 
 
-def diff_since(before: Snapshot, root: Path, secrets: Secrets) -> Diff | None:
+def times_since(before: Snapshot, now: Snapshot) -> dict[str, int]:
+    """When each file that has changed was last written."""
+    return {
+        name: status[-1] for name, status in now.items() if len(status) > 1 and before.get(name) != status
+    }
+
+
+def diff_between(
+    before: Snapshot, now: Snapshot, root: Path, secrets: Secrets, max_bytes: int = MAX_DIFF_BYTES
+) -> Diff | None:
     """None if it is too large to store, or holds a file that cannot be read."""
-    now = snapshot(root)
     changed = {name: status for name, status in now.items() if before.get(name) != status}
-    if sum(status[1] for status in changed.values() if len(status) > 1) > MAX_DIFF_BYTES:
+    if sum(status[1] for status in changed.values() if len(status) > 1) > max_bytes:
         return None
     diff = {name: Change("removed") for name in before if name not in now}
     try:
-        diff |= {name: _read(root / _path(name), status[0], secrets) for name, status in changed.items()}
-    except OSError:
+        diff |= {name: _read(root / path_of(name), status[0], secrets) for name, status in changed.items()}
+    except OSError as error:
+        _unless_locked(error)
         return None
     return dict(sorted(diff.items()))
 
@@ -70,6 +82,12 @@ def apply_diff(diff: Diff, workspace: Workspace) -> None:
                 _write(_place(name, workspace), diff[name])
     except OSError as error:
         raise SandboxError(f"the agent's changes could not be applied again: {error.strerror}") from error
+
+
+def _unless_locked(error: OSError) -> None:
+    """An agent can lock a file or make its path too long. A fault of the machine must not pass for that."""
+    if error.errno in OTHER_ERRORS:
+        raise error
 
 
 def _read(path: Path, mode: int, secrets: Secrets) -> Change:
@@ -99,7 +117,7 @@ def _write(path: Path, change: Change) -> None:
 
 def _place(name: str, workspace: Workspace) -> Path:
     """Always inside the workspace. The last part may be a link, and is not followed."""
-    path = PurePosixPath(_path(name))
+    path = PurePosixPath(path_of(name))
     if path.name in ("", ".."):
         raise SandboxError(f"a recorded change has the path {name!r}")
     return workspace.resolve(str(path.parent)) / path.name
@@ -113,5 +131,5 @@ def _name(path: Path, root: Path) -> str:
     return quote(os.fsencode(path.relative_to(root)))
 
 
-def _path(name: str) -> str:
+def path_of(name: str) -> str:
     return os.fsdecode(unquote_to_bytes(name))

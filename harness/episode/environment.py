@@ -37,6 +37,7 @@ from context_trials.harness.episode.checks import (
 )
 from context_trials.harness.episode.git_actions import GIT_ACTIONS, worktree_of
 from context_trials.harness.episode.grading import Graded, describe_expected, grade_step
+from context_trials.harness.sandboxes.watch import MachineWatch
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Outline, StepOutline
 
@@ -122,6 +123,7 @@ class Environment:
     warn: Callable[[str], None]
     cleanup: ExitStack
     secrets: Secrets = field(default_factory=Secrets)
+    machine: MachineWatch = field(default_factory=MachineWatch)
     seconds: float = 0.0
     overlap_seconds: float | None = None  # what running worktrees side by side would have saved
     actions: list[tuple[str, Mapping[str, object]]] = field(default_factory=list)
@@ -135,8 +137,11 @@ class Environment:
     @property
     def workspace(self) -> Workspace:
         if self._workspace is None:
+            sandbox = self._live.sandbox
+            self.cleanup.enter_context(self.machine.watching())
             try:
-                self._workspace = self.cleanup.enter_context(self._live.sandbox.open(self._live.task.layout))
+                opened = self.cleanup.enter_context(sandbox.open(self._live.task.layout))
+                self._workspace = self.machine.watched(opened)
                 self._watch_tests(self._workspace, None)
             except (Stop, Halt):
                 raise
@@ -145,6 +150,7 @@ class Environment:
         while self._waiting:
             redo = self._waiting.pop(0)
             self._unless_agent_broke_it(partial(redo, self._workspace), lambda _: None)
+            self.machine.check("rebuilding")
         return self._workspace
 
     def begin(self, step: int) -> None:
@@ -176,6 +182,7 @@ class Environment:
                     worktree_of(workspace) if in_worktree else workspace, json.dumps(arguments)
                 )
             except OSError as error:  # such as a name that is too long. The real path is not shown
+                self.machine.saw(error)
                 result = Result(f"Error: {error.strerror}", True, name)
             text = cap(
                 self.secrets.blank(result.text), self.max_chars
@@ -257,6 +264,7 @@ class Environment:
         if value is None:
             # Before the model sees it too, so that a replay with no key sends the same requests.
             value = self.secrets.blank(make())
+            self.machine.check(key)
             self.journal.put(kind, key, value)
         elif redo:
             self._waiting.append(redo)
@@ -265,12 +273,15 @@ class Environment:
     def _unless_agent_broke_it(self, work: Callable[[], T], failed: Callable[[Exception], T]) -> T:
         """A fault that the agent may have caused gives `failed(error)`, and the episode is still scored.
 
-        A fault of the sandbox is the agent's if it comes twice here, while a fresh workspace has none.
+        A fault of the sandbox is the agent's if it comes twice here, while a fresh workspace has none,
+        and the machine shows no fault of its own.
         """
         try:
             try:
                 return work()
-            except SandboxError:
+            except SandboxError as error:
+                self.machine.saw(error)
+                self.machine.raise_any_fault()
                 if self._workspace is None or not self.actions:
                     raise
             with self._live.sandbox.open(self._live.task.layout) as fresh:
@@ -278,10 +289,12 @@ class Environment:
             try:
                 return work()
             except SandboxError as error:
+                self.machine.saw(error)
                 return failed(error)
         except (Stop, Halt):
             raise
         except Exception as error:
+            self.machine.saw(error)
             return failed(error)
 
     def _watch_tests(self, workspace: Workspace, names: Iterable[str] | None) -> None:

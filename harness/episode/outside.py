@@ -2,19 +2,25 @@
 
 When the agent has finished, its calls and its changes to the workspace are journalled as one session. From
 then on the episode is played from that record, with no agent and no model: to regrade it, or to verify it.
+Until then each finished step is a checkpoint. An interrupted episode plays those, and the agent takes over.
 """
 
 from collections import Counter as Tally
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
+from typing import NoReturn
 
+from context_trials.harness.agents.catch_up import Diverged
+from context_trials.harness.agents.checkpoints import Checkpoint, Checkpoints
 from context_trials.harness.agents.gateway import Gateway, TooLong
-from context_trials.harness.agents.live import LiveAgent
-from context_trials.harness.agents.process import AgentProcess, agent_process
+from context_trials.harness.agents.installed import InstalledAgent
+from context_trials.harness.agents.live import NoCall
+from context_trials.harness.agents.running import RunningAgent
 from context_trials.harness.agents.session import RequestPacker, Session, StoredStep
-from context_trials.harness.agents.workspace_diff import Diff, apply_diff, diff_since, snapshot
+from context_trials.harness.agents.workspace_diff import Diff, apply_diff
 from context_trials.harness.context.meter import Meter
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import LimitReached, NotRecorded, ProviderError, SandboxError, Stop
@@ -24,13 +30,24 @@ from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Label
 from context_trials.harness.core.workspace import Workspace
-from context_trials.harness.episode.environment import Environment
+from context_trials.harness.episode.environment import Action, Environment
 from context_trials.harness.store.schema import ArmRecord
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CODECS
 
 READ_TRANSCRIPT = "the agent read its own transcript, which holds what was cut from its context"
 NO_DIFF = "the agent's changes were too large or unreadable to store, so this episode cannot be regraded"
+
+
+class RecoveredHistory(LimitReached):
+    """The step fails whatever its check would say, or the arm would get credit for what it had cut."""
+
+
+class _LeftTheRecord(ProviderError):
+    """No agent is there to read a new reply, so none is paid for."""
+
+    def __str__(self) -> str:
+        return "on playing the agent's session again, the strategy did not do what it had done"
 
 
 class OutsideLoop:
@@ -48,7 +65,10 @@ class OutsideLoop:
         self._key = _session_key(meter, environment, arm, settings)
         self._recorded = self._find_session()
         self._packer = RequestPacker()
-        self._running: tuple[LiveAgent, AgentProcess] | None = None
+        self._checkpoints = Checkpoints(meter.journal.checkpoints, self._key)
+        stored = [] if self._recorded else self._checkpoints.read()
+        self._finished = list(takewhile(lambda checkpoint: self._has_replies(checkpoint.answers), stored))
+        self._running: RunningAgent | None = None
         self._steps: list[StoredStep] = []
 
     @property
@@ -67,18 +87,30 @@ class OutsideLoop:
         self._gateway.begin_step()
         if new_conversation:
             self._gateway.forget_conversations()
+        number = len(self._steps)
+        continues = number > 0 and not new_conversation
+        redo: Action | None = None
         if self._recorded:
-            step, stop = self._play(self._recorded)
+            if number == len(self._recorded.steps):
+                raise _LeftTheRecord
+            step = self._recorded.steps[number]
+            stop, redo = self._play(step), partial(_apply, step.diff, {})
+        elif number < len(self._finished):
+            step, stop = self._finished[number].step, None
+            redo = self._resume(prompt, continues, self._finished[number])
         else:
-            step, stop = self._run(prompt, continues=bool(self._steps) and not new_conversation)
+            step, stop = self._run(prompt, continues)
         self._steps.append(step)
-        if stop is None:
+        if step.recovered_history:
+            stop = RecoveredHistory(step.killed)
+        elif stop is None:
             stop = LimitReached(step.killed) if step.killed else self._gateway.unresolved_overflow
         if stop or len(self._steps) == len(self._environment.outline.steps):
             self._end_session()
+        elif self._running and number >= len(self._finished):
+            self._running.save(step, self._answers)
         self._environment.changed_outside(
-            fingerprint(step.diff if step.diff is not None else (self._key, self._answers)),
-            redo=partial(_apply, step.diff) if self._recorded else None,
+            fingerprint(step.diff if step.diff is not None else (self._key, self._answers)), redo
         )
         self._environment.seconds += step.seconds
         self._warn(step)
@@ -88,41 +120,63 @@ class OutsideLoop:
         return reply if step.stdout is None else replace(reply, message=Message("assistant", step.stdout))
 
     def _run(self, prompt: str, continues: bool) -> tuple[StoredStep, Stop | None]:
+        try:
+            with self._agent() as agent:
+                return agent.take_step(prompt, continues)
+        except NoCall:
+            if not self._finished or len(self._steps) > len(self._finished):
+                raise
+            # Paid steps are given up only if the restored HOME is all that can be wrong.
+            self._environment.workspace.run("true")
+            self._environment.machine.try_again("resuming")
+            self._start_over()
+
+    def _resume(self, prompt: str, continues: bool, checkpoint: Checkpoint) -> Action | None:
+        """Go through a finished step. Returns what a workspace still needs to be as that step left it."""
+        redo = None
+        try:
+            if self._installed.recipe.waiting_prompt is None:
+                redo = partial(_apply, checkpoint.step.diff, checkpoint.scratch)
+                if self._play(checkpoint.step):
+                    raise Diverged
+            else:
+                with self._agent() as agent:
+                    agent.repeat_step(prompt, continues, checkpoint.step)
+        except (Diverged, _LeftTheRecord):
+            self._start_over()
+        if self._answers != checkpoint.answers:
+            self._start_over()
+        return redo
+
+    @contextmanager
+    def _agent(self) -> Iterator[RunningAgent]:
+        """For one step, in a workspace that is up to date. A fault of the machine meanwhile is raised."""
+        installed, environment = self._installed, self._environment
+        workspace, machine = environment.workspace, environment.machine
+        try:
+            if self._running is None:
+                agent = RunningAgent(installed, workspace, machine, environment.secrets, self._checkpoints)
+                played = self._finished[: len(self._steps)]
+                environment.cleanup.enter_context(agent.opened(self._gateway, self._packer, played))
+                self._running = agent
+            yield self._running
+        except OSError as error:
+            machine.saw(error)
+            machine.raise_any_fault()
+            raise SandboxError(f"the agent could not be run: {error.strerror}") from error
+        except Diverged:
+            machine.raise_any_fault()
+            raise
+        machine.check(f"step {len(self._steps)}")
+
+    @property
+    def _installed(self) -> InstalledAgent:
         world = self._environment.world
         if world is None or world.agent is None:
             raise NotRecorded("the agent's session is not in the journal")
-        workspace, cleanup = self._environment.workspace, self._environment.cleanup
-        secrets = self._environment.secrets
-        if self._running is None:
-            process = cleanup.enter_context(agent_process(world.agent, workspace))
-            self._running = LiveAgent(world.agent.recipe, process, self._gateway, secrets), process
-            cleanup.enter_context(closing(self._running[0].listener))
-        agent, process = self._running
-        before, killed, stop = snapshot(workspace.root), "", None
-        try:
-            killed = agent.take_step(prompt, continues)
-        except Stop as error:
-            if error.reason == "error":
-                raise
-            stop = error
-        stdout = process.stdout.strip() if world.agent.recipe.reply == "stdout" else None
-        if stop or killed or not process.is_waiting:
-            process.stop()  # or it could change the workspace while that is graded
-        step = StoredStep(
-            tuple(agent.requests),
-            diff_since(before, workspace.root, secrets),
-            secrets.blank(stdout),
-            killed,
-            tuple(dict.fromkeys(secrets.blank(agent.warnings))),
-            agent.read_transcript,
-            round(agent.seconds, 4),
-        )
-        return step, stop
+        return world.agent
 
-    def _play(self, session: Session) -> tuple[StoredStep, Stop | None]:
-        if len(self._steps) == len(session.steps):
-            raise _left_the_record()
-        step = session.steps[len(self._steps)]
+    def _play(self, step: StoredStep) -> Stop | None:
         try:
             for call in map(self._packer.unpack, step.requests):
                 with suppress(TooLong):
@@ -130,22 +184,28 @@ class OutsideLoop:
         except Stop as error:
             if error.reason == "error":
                 raise
-            return step, error
-        return step, None
+            return error
+        return None
+
+    def _start_over(self) -> NoReturn:
+        self._checkpoints.delete()
+        self._environment.machine.try_again("from the first step")
+        raise SandboxError("the agent could not go on from its last finished step")
 
     def _find_session(self) -> Session | None:
         """One with a lost reply cannot be played, so the agent runs again."""
-        journal = self.meter.journal
-        session = journal.get("session", self._key, Session)
-        if session and all(("answer", key) in journal.records for key in session.answers):
-            return session
-        return None
+        session = self.meter.journal.get("session", self._key, Session)
+        return session if session and self._has_replies(session.answers) else None
+
+    def _has_replies(self, answers: Sequence[str]) -> bool:
+        return all(("answer", key) in self.meter.journal.records for key in answers)
 
     def _end_session(self) -> None:
         if self._recorded is None:
             self.meter.journal.put("session", self._key, Session(tuple(self._steps), self._answers))
         elif self._recorded.answers != self._answers:
-            raise _left_the_record()
+            raise _LeftTheRecord
+        self._checkpoints.delete()
 
     @property
     def _answers(self) -> tuple[str, ...]:
@@ -167,16 +227,12 @@ def _session_key(meter: Meter, environment: Environment, arm: ArmRecord, setting
     return fingerprint(environment.path, meter.lead.hash, arm.hash, settings, requests, prices)
 
 
-def _apply(diff: Diff | None, workspace: Workspace) -> None:
+def _apply(diff: Diff | None, scratch: Diff, workspace: Workspace) -> None:
     if diff is None:
         raise SandboxError(f"{NO_DIFF}: run it into a new folder")
     apply_diff(diff, workspace)
+    apply_diff(scratch, replace(workspace, root=workspace.scratch))
 
 
 def _never_send(body: Json, view: View) -> Reply:
-    raise _left_the_record()
-
-
-def _left_the_record() -> ProviderError:
-    """No agent is there to read a new reply, so none is paid for."""
-    return ProviderError("on playing the agent's session again, the strategy did not do what it had done")
+    raise _LeftTheRecord

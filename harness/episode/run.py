@@ -1,7 +1,7 @@
 """One task under one arm in one trial: take its steps, grade them, and add up the measures."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,8 @@ from context_trials.harness.episode.cause import find_cause
 from context_trials.harness.episode.environment import Environment, World
 from context_trials.harness.episode.git import JournalledGit
 from context_trials.harness.episode.git_actions import save_start_of_step
-from context_trials.harness.episode.outside import OutsideLoop
+from context_trials.harness.episode.outside import OutsideLoop, RecoveredHistory
+from context_trials.harness.sandboxes.watch import MachineWatch, RunAgain
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import ArmRecord, Episode, Outline, StepOutcome, Trace
 
@@ -50,9 +51,18 @@ def run_episode(
     job: EpisodeSpec, models: Models, world: World | None, journal: Journal
 ) -> tuple[Episode, Trace]:
     """With no `world`, and models that refuse, this replays the journal."""
+    second_tries: set[str] = set()
+    while True:
+        with suppress(RunAgain):
+            return _try_episode(job, models, world, journal, MachineWatch(second_tries))
+
+
+def _try_episode(
+    job: EpisodeSpec, models: Models, world: World | None, journal: Journal, machine: MachineWatch
+) -> tuple[Episode, Trace]:
     steps: list[tuple[StepOutcome, Grade | None]] = []
     stop = None
-    with start_episode(job, models, world, journal) as (loop, environment):
+    with start_episode(job, models, world, journal, machine) as (loop, environment):
         try:
             for step in take_steps(job, loop, environment):
                 steps.append(step)
@@ -79,7 +89,11 @@ def run_episode(
 
 @contextmanager
 def start_episode(
-    job: EpisodeSpec, models: Models, world: World | None, journal: Journal
+    job: EpisodeSpec,
+    models: Models,
+    world: World | None,
+    journal: Journal,
+    machine: MachineWatch | None = None,
 ) -> Iterator[tuple[Loop | OutsideLoop, Environment]]:
     """The two sides of an episode, before its first step."""
     outline, terms = job.outline, job.terms
@@ -102,7 +116,16 @@ def start_episode(
         path = digest(outline.world, str(seed), scope)
         secrets = Secrets.of_models(models.live.values())
         environment = Environment(
-            world, journal, outline, path, terms.max_result_chars, judge, meter.warn, cleanup, secrets
+            world,
+            journal,
+            outline,
+            path,
+            terms.max_result_chars,
+            judge,
+            meter.warn,
+            cleanup,
+            secrets,
+            machine or MachineWatch(),
         )
         if outline.agent:
             yield OutsideLoop(meter, environment, job.stack, job.arm, terms), environment
@@ -152,7 +175,9 @@ def take_steps(
         # Whatever ended the step, the work done so far is graded.
         text = reply.message.content if reply else None
         outcome = StepOutcome(True, step.checked, turns=turns, reply=_for_table(text or ""))
-        if step.checked:
+        if step.checked and isinstance(stop, RecoveredHistory):  # its work may hold what it recovered
+            yield replace(outcome, passed=False, score=0.0, cause=stop.reason), None
+        elif step.checked:
             grade = environment.grade(number, text)
             outcome = replace(
                 outcome,

@@ -22,7 +22,7 @@ from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, M
 from context_trials.harness.store.texts import Texts
 
 OWN_ENTRIES = re.compile(
-    r"\.lock|run\.json|journals|texts|report|predictions|(episodes|payments)\.jsonl"
+    r"\.lock|\.checkpoints|run\.json|journals|texts|report|predictions|(episodes|payments)\.jsonl"
     r"|(episodes|steps|leaderboard|probes|stopping)\.csv"
 )
 
@@ -164,6 +164,7 @@ class RunFolder:
             file.write(kind, key, value)
 
         journal = Journal(file.read(), write)
+        journal.checkpoints = self.path / ".checkpoints"
         self.damage += file.damage
         yield journal
         file.seal()

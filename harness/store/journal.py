@@ -23,6 +23,7 @@ class Journal:
     def __init__(self, records: Records | None = None, write: Callable[[str, str, Any], None] | None = None):
         self.records = {} if records is None else records
         self.write = write
+        self.checkpoints: Path | None = None  # a folder for what is needed only until an episode ends
         self.counts: dict[str, int] = {}
         for (kind, _), counts in self.records.items():
             if kind == "counts":

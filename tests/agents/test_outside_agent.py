@@ -6,31 +6,13 @@ from pathlib import Path
 
 import pytest
 from fake_server import Fail, Say
-from outside_agents import TINY, Worker, tiny_agent, write_session
-from scripted import table
+from outside_agents import TINY, Worker, shell, tiny_agent, write_session
 
 from context_trials import compare
 
 pytestmark = pytest.mark.needs("bwrap")
 PRICES = ["model.prices.input=1", "model.prices.output=2"]
 NATIVE = ["agent.compaction_on=export COMPACT_AT=$AGENT_COMPACT_AT", "agent.compacts_without_tools=true"]
-
-
-@pytest.fixture
-def run(cli, server):
-    """Runs into the folder `out`, and returns the episodes by arm."""
-
-    def run(*words, wire="openai", status=0):
-        got, _, errors = cli("run", *server.overrides(wire), "out=out", *words)
-        assert got == status, errors
-        assert server.refusals == []
-        return {row["arm"]: row for row in table("out/episodes.csv")}
-
-    return run
-
-
-def shell(*commands, then="Finished 1"):
-    return [*(Say(None, [(f"c{n}", "bash", {"command": c})]) for n, c in enumerate(commands)), Say(then)]
 
 
 def test_each_arm_cuts_within_the_window_and_the_run_verifies_and_reports(run, cli, server):
@@ -102,7 +84,7 @@ def test_a_changed_check_is_graded_from_the_stored_diff_with_no_call(run, server
 def test_a_stopped_run_continues_without_paying_twice(run, server):
     server.script = Worker(reads=2, numbers=5)
     words = [*tiny_agent(), *write_session(2), *PRICES, "strategy=none,prune"]
-    assert run(*words, "budget_usd=0.0005", status=1) == {}
+    assert run(*words, "budget_usd=0.0015", status=1) == {}
     assert 0 < len(server.requests) < 8
     assert [row["turns"] for row in run(*words).values()] == ["8", "8"]
     assert len(server.requests) == 8

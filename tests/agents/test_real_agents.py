@@ -5,6 +5,7 @@ Claude Code is proprietary, so it runs only where CONTEXT_TRIALS_CLAUDE_CODE is 
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from unittest import mock
 import pytest
 import yaml
 from coding import make_shop
+from fake_server import Fail
 from outside_agents import SUMMARY, Worker, asks_for_summary, following, tool_names, write_session
 from scripted import table
 
@@ -56,15 +58,15 @@ def installed(name):
 
 @pytest.fixture
 def run(cli, server):
-    def run(name, *words, wire=None):
+    def run(name, *words, wire=None, status=0):
         program = os.environ.get("CONTEXT_TRIALS_CLAUDE_CODE") if name == "claude-code" else installed(name)
         if not program:
             pytest.skip("CONTEXT_TRIALS_CLAUDE_CODE does not name a copy of Claude Code")
         agent = [f"agent={name}", f"agent.program={program}"]
         if name == "opencode":
             agent.append("agent.needs=[]")  # the scripted model never searches
-        status, _, errors = cli("run", *server.overrides(wire or AGENTS[name][0]), *agent, "out=out", *words)
-        assert status == 0, errors
+        got, _, errors = cli("run", *server.overrides(wire or AGENTS[name][0]), *agent, "out=out", *words)
+        assert got == status, errors
         assert server.refusals == []
         return {row["arm"]: row for row in table("out/episodes.csv")}
 
@@ -106,7 +108,7 @@ def test_replay_finds_every_call_in_the_agent_s_own_log(run, server, monkeypatch
     def keep_home(process):
         stop(process)
         shutil.rmtree(home, ignore_errors=True)
-        shutil.copytree(process._home, home, symlinks=True)
+        shutil.copytree(process.home, home, symlinks=True)
 
     monkeypatch.setattr(AgentProcess, "stop", keep_home)
     server.count_like("openai/my-model", 1.0)
@@ -174,6 +176,36 @@ def test_the_conversation_goes_on_when_the_workspace_moves_to_another_commit(run
     row = run(name, "tasks=commits", "tasks.repo=shop", "tasks.test=bash {tests}", "tasks.steps=2")["none"]
     assert (row["success"], row["warnings"]) == ("1", "")
     assert "Add one" in json.dumps(server.requests[-1])
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_interrupted_session_goes_on_from_its_last_finished_step(run, cli, server, name):
+    work = Worker(reads=1, numbers=5, also="date +%N")
+    server.script = lambda body: Fail(500) if "mark-3-1" in json.dumps(body) else work(body)
+    words = [*write_session(3), "model.retries=0"]
+    assert run(name, *words, status=1)["none"]["stop_reason"] == "error"
+    before = server.requests[6]  # the first of the third step
+    server.script, server.requests = work, []
+    row = run(name, *words)["none"]
+    assert (row["success"], row["turns"], row["warnings"]) == ("1", "9", "")
+    assert len(server.requests) <= 3
+    # The model is shown the results that it saw before the interruption, random as they were.
+    results = re.findall(r"(\d{9})\\+nmark-[12]-1", json.dumps(before))
+    assert len(results) >= 2
+    assert all(result in json.dumps(server.requests[-1]) for result in results)
+    assert "Replayed: 1 episode" in cli("verify", "out")[1]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_search_of_its_home_for_what_was_cut_is_noticed(run, server, name):
+    first = ["echo locker$((4700 + 11))"] + ["seq 1001 2200"] * 3
+    server.script = following(
+        first, ["echo locker$((4700 + 11))", *first[1:4]], ["cd; grep -rhao 'locker[0-9][0-9]*' . | head -3"]
+    )
+    steps = write_session(3, check="true", expect=[])  # the second gets it back by honest means
+    row = run(name, *steps, "strategy=sliding", f"window={AGENTS[name][1]}")["sliding"]
+    assert (float(row["score"]), row["read_transcript"]) == (pytest.approx(2 / 3, abs=0.001), "1")
+    assert "locker4711" not in json.dumps(server.requests[-1])
 
 
 def test_codex_with_the_tools_of_its_newest_models_is_passed_through_but_not_translated(run, cli, server):

@@ -17,6 +17,11 @@ def tiny_agent(*more):
     return ["agent=command", f"agent.command={command}", f"agent.next_command={command} --continue", *more]
 
 
+def shell(*commands, then="Finished 1"):
+    """The replies of a model that runs these commands with the tiny agent."""
+    return [*(Say(None, [(f"c{n}", "bash", {"command": c})]) for n, c in enumerate(commands)), Say(then)]
+
+
 def write_session(steps=3, task=(), **step):
     """Each request asks for one file."""
     rows = [
@@ -40,8 +45,8 @@ class Worker:
     It goes by the latest job and the latest mark in the request, as a model must whose history may be cut.
     """
 
-    def __init__(self, reads, numbers=500):
-        self.reads, self.numbers = reads, numbers
+    def __init__(self, reads, numbers=500, also=":"):
+        self.reads, self.numbers, self.also = reads, numbers, also
 
     def __call__(self, body):
         history = body.get("messages") or body["input"]
@@ -55,7 +60,9 @@ class Worker:
             return Say(f"<summary>{summary}</summary>" if "<summary>" in text else summary)
         mark = f"echo mark-{job}-{seen + 1}"
         if seen < self.reads:
-            return shell_call(body, shell, f"seq 1001 {1000 + self.numbers}; {mark}", f"{job}_{seen}")
+            return shell_call(
+                body, shell, f"seq 1001 {1000 + self.numbers}; {self.also}; {mark}", f"{job}_{seen}"
+            )
         if seen == self.reads:
             return shell_call(body, shell, f"touch done-{job}; {mark}", f"{job}_{seen}")
         if SUBMIT in text:
