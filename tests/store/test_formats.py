@@ -11,13 +11,18 @@ from scripted import Scripted, table
 from studies import PRICES, agent, edit_records, note_taker
 
 from context_trials import Prune, open_episode
+from context_trials.harness.logs.formats.episodes import read_run
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
-def copy(number):
-    shutil.copytree(FORMATS / str(number), "old")
-    assert json.loads(Path("old/run.json").read_text())["format"] == number
+def copy(name):
+    shutil.copytree(FORMATS / str(name), "old")
+    assert json.loads(Path("old/run.json").read_text())["format"] == (name if name in (1, 2) else 3)
+
+
+def records():
+    return {file: file.read_bytes() for file in [Path("old/run.json"), *Path("old").rglob("*.jsonl*")]}
 
 
 def successes():
@@ -95,3 +100,39 @@ def test_an_old_folder_says_that_it_cannot_know_its_server(capsys):
     model.info = replace(model.info, server="from the environment")
     released.format_2("old", model)
     assert model.views == [] and "does not say which server answered" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "episode"), [("3", "t0/prune"), ("3-stopped", "t0/prune"), ("3-agent", "t/prune")]
+)
+def test_format_3_opens_whole_and_is_not_changed_by_reading(cli, name, episode):
+    copy(name)
+    before = records()
+    status, said, _ = cli("verify", "old")
+    assert status == 0 and said.endswith("\nVerified.\n")
+    assert cli("show", "old", episode)[0] == cli("replay", "old", "strategy=prune", "window=1100")[0] == 0
+    assert cli("report", "old")[0] == cli("verify", "old")[0] == 0
+    assert records() == before
+
+
+def test_a_folder_from_serve_opens_whole(cli):
+    copy("serve")
+    before = records()
+    assert sorted(len(log.calls) for log in read_run(Path("old"))) == [3, 10]
+    assert cli("show", "old")[0] == cli("replay", "old", "strategy=prune", "window=3000")[0] == 0
+    assert records() == before
+
+
+@pytest.mark.parametrize(("name", "calls_left"), [("3", 0), ("3-stopped", 10)])
+def test_format_3_resumes_with_no_call_paid_twice(cli, name, calls_left):
+    copy(name)
+    model = released.format_3_model()
+    report = released.format_3("old", model)
+    assert len(model.views) == calls_left and list(report.episodes["success"]) == [1] * 8
+
+
+@pytest.mark.needs("bwrap")
+def test_an_outside_agents_sessions_of_format_3_are_not_run_again():
+    copy("3-agent")
+    model = released.format_3_model()
+    assert list(released.format_3_agent("old", model).episodes["success"]) == [1, 1] and model.views == []
