@@ -39,7 +39,7 @@ def origin_for(model: str, agent: str | None = None) -> str | None:
     """None unless the model is named as its vendor names it, and the agent could hold that vendor's key."""
     for vendor in VENDORS.values():
         if re.fullmatch(vendor.models, model.removeprefix(f"{vendor.name}/")):
-            others = (other.own_agent for other in VENDORS.values() if other is not vendor)
+            others = [other.own_agent for other in VENDORS.values() if other is not vendor]
             return None if agent in others else vendor.origin
     return None
 

@@ -51,6 +51,8 @@ def how_to_ship(arm: str, strategy: str, window: int | None, cell: Cell | None) 
     if overrides is None or any(type(built).open is not Strategy.open for built in ours):
         sentences = ["It goes into your own loop, in Python", *_beyond_a_conversation(layers)]
         command = _conversation(layers, limits, cell)
+        for helper in cell.arms[arm].helpers.values() if cell else ():
+            sentences.append(f"It calls {helper.name} at that provider's usual address")
     else:
         upstream = _origin(cell)
         sentences = ["To use it, run this command and point your agent at it"]

@@ -22,7 +22,7 @@ from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, M
 from context_trials.harness.store.texts import Texts
 
 OWN_ENTRIES = re.compile(
-    r"\.lock|\.checkpoints|run\.json|journals|texts|report|predictions|(episodes|payments)\.jsonl"
+    r"\.lock|\.checkpoints|run\.json|journals|texts|report|predictions|(episodes|payments|reservations)\.jsonl"
     r"|(episodes|steps|leaderboard|probes|stopping)\.csv"
 )
 
