@@ -282,6 +282,7 @@ def _measure(
         counted_tokens=sum(call.counted for call in answered),
         priced_read_tokens=bill.priced.cache_read,
         priced_write_tokens=bill.priced.cache_write,
+        caching=bill.caching,
         detail=_for_table(environment.secrets.blank(str(stop or ""))[:500], 500),
         commit=job.commit,
         columns=columns,
