@@ -200,6 +200,20 @@ def test_an_outside_agent_that_sets_no_output_limit_is_stopped_unscored(cli, ser
     assert (status, len(server.requests), table("run/episodes.csv")) == (1, 3, []), err
 
 
+@pytest.mark.slow
+@pytest.mark.needs("bwrap")
+def test_an_outside_agent_that_gives_up_waiting_for_the_budget_loses_no_score(cli, server):
+    server.script = lambda body: time.sleep(0.6) or Say(output_tokens=0)
+    rows = ({"prompt": f"Task {n}.", "expect": "OK"} for n in range(4))
+    Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    agent = tiny_agent("agent.setup='export PATIENCE=1 TRIES=1'")
+    prices = "model.prices.input=0", "model.prices.output=20"  # there is room for one call at a time
+    words = "run", *server.overrides(), *agent, *prices, "tasks=file", "tasks.path=tasks.jsonl", "out=run"
+    cli(*words, "budget_usd=1")
+    assert [row["success"] for row in table("run/episodes.csv")] == ["1"] * 4
+    assert len(server.requests) == 4
+
+
 PRICES = Prices(Rates(1, 5, 0.1, 1.25), long_rates=Rates(2, 10, 0.2, 2.5), long_above=200_000)
 TEXT = {"type": "text", "text": "é" * 50_000}  # 100,000 bytes
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
