@@ -62,8 +62,8 @@ def test_a_killed_run_keeps_its_finished_steps(run, server, signal, monkeypatch,
 
 def test_a_budget_stop_keeps_the_finished_steps(run, server):
     work = Worker(reads=1, numbers=2, also=RANDOM)
-    server.script = lambda body: Say(**vars(work(body)) | {"output_tokens": 250})
-    words = [*tiny_agent(), *write_session(3), "model.prices.input=0", "model.prices.output=1000"]
+    server.script = lambda body: Say(**vars(work(body)) | {"output_tokens": 25_000})  # $0.25
+    words = [*tiny_agent(), *write_session(3), "model.prices.input=0", "model.prices.output=10"]
     assert run(*words, "budget_usd=1.6", status=1) == {}
     assert len(server.requests) >= 6
     assert run(*words, "budget_usd=20")["none"]["success"] == "1"
