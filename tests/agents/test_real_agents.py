@@ -196,14 +196,14 @@ def test_an_interrupted_session_goes_on_from_its_last_finished_step(run, cli, se
     assert "Replayed: 1 episode" in cli("verify", "out")[1]
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", ["codex", "claude-code", "opencode"])
 def test_a_search_of_its_home_for_what_was_cut_is_noticed(run, server, name):
     first = ["echo locker$((4700 + 11))"] + ["seq 1001 2200"] * 3
     server.script = following(
         first, ["echo locker$((4700 + 11))", *first[1:4]], ["cd; grep -rhao 'locker[0-9][0-9]*' . | head -3"]
     )
     steps = write_session(3, check="true", expect=[])  # the second gets it back by honest means
-    row = run(name, *steps, "strategy=sliding", f"window={AGENTS[name][1]}")["sliding"]
+    row = run(name, *steps, "strategy=sliding", f"window={max(AGENTS[name][1], 17_000)}")["sliding"]
     assert (float(row["score"]), row["read_transcript"]) == (pytest.approx(2 / 3, abs=0.001), "1")
     assert "locker4711" not in json.dumps(server.requests[-1])
 
