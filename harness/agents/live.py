@@ -126,6 +126,8 @@ class LiveAgent:
                 return f"agent.timeout={recipe.timeout:g}"
             if self.recovered_history:
                 return RECOVERED_HISTORY
+            if reason := process.exceeded_limit():
+                return reason
             if process.bytes_printed > MAX_BYTES:
                 return f"the agent printed {MAX_BYTES:,} bytes"
         self.seconds += time.monotonic() - self._idle_since

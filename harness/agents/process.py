@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from context_trials.harness.agents import relay
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.core.errors import SandboxError
-from context_trials.harness.core.process import KEPT_BYTES
+from context_trials.harness.core.process import KEPT_BYTES, MEASURE_SECONDS
 from context_trials.harness.core.workspace import Workspace
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 
@@ -27,6 +28,7 @@ class AgentProcess:
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         self.socket_path = self._shared / "socket"
         self._process: subprocess.Popen[bytes] | None = None
+        self._measured = 0.0  # when we last looked at what it uses
         self._output_start = 0  # of what it printed for the current request
         self.home.mkdir()
         (self._shared / "bin").mkdir(parents=True)
@@ -94,6 +96,15 @@ class AgentProcess:
             return False
         ending = _read_end(self._stdout, self._output_start, len(prompt) + 1000)
         return "".join(ending.split()).endswith("".join(prompt.split()))
+
+    def exceeded_limit(self) -> str:
+        """Why it must be killed, if it uses more than the sandbox allows. It may be asked often."""
+        sandbox = self._workspace.sandbox
+        assert isinstance(sandbox, Bubblewrap)
+        if self._process is None or time.monotonic() < self._measured + MEASURE_SECONDS:
+            return ""
+        self._measured = time.monotonic()
+        return sandbox.limits.exceeded(self._process.pid)
 
     @property
     def bytes_printed(self) -> int:

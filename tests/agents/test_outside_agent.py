@@ -174,3 +174,10 @@ def test_a_summary_in_place_is_the_agents_own_request_with_more_messages(run, se
     place = next(n for n, body in enumerate(server.requests) if "Do not call a tool" in json.dumps(body))
     before, summary = server.requests[place - 1 : place + 1]
     assert summary | {"messages": summary["messages"][: len(before["messages"])]} == before
+
+
+def test_the_sandboxs_limits_hold_for_an_outside_agent(run, server):
+    server.script = shell("for i in $(seq 60); do sleep 20 & done; wait; touch done-1")
+    row = run(*tiny_agent(), *write_session(1), "sandbox.processes=40")["none"]
+    assert (row["stop_reason"], row["success"]) == ("limit", "0")
+    assert "more than 40 processes" in row["detail"]
