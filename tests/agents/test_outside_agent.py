@@ -82,9 +82,10 @@ def test_a_changed_check_is_graded_from_the_stored_diff_with_no_call(run, server
 
 
 def test_a_stopped_run_continues_without_paying_twice(run, server):
-    server.script = Worker(reads=2, numbers=5)
+    work = Worker(reads=2, numbers=5)
+    server.script = lambda body: Say(**vars(work(body)) | {"output_tokens": 30_000})  # $0.06
     words = [*tiny_agent(), *write_session(2), *PRICES, "strategy=none,prune"]
-    assert run(*words, "budget_usd=0.0015", status=1) == {}
+    assert run(*words, "budget_usd=0.2", status=1) == {}
     assert 0 < len(server.requests) < 8
     assert [row["turns"] for row in run(*words).values()] == ["8", "8"]
     assert len(server.requests) == 8
