@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from context_trials.harness.logs.player import reserved_in
 from context_trials.harness.cli.terminal import print_table, say, say_wrapped, warn
 from context_trials.harness.config.build import build_request, construct
 from context_trials.harness.config.sweep import expand, parse
@@ -18,6 +17,7 @@ from context_trials.harness.logs.answer import UNFINISHED, Answer
 from context_trials.harness.logs.homes import usual_places
 from context_trials.harness.logs.one_file import Replayer
 from context_trials.harness.logs.output import PAGE, refuse_to_overwrite
+from context_trials.harness.logs.player import reserved_in
 from context_trials.harness.logs.prepared import Assumptions
 from context_trials.harness.logs.replay import Replays, replay_paths
 from context_trials.harness.logs.writers import Writers
@@ -104,7 +104,11 @@ def _pick_overrides(result: Replays, arms: Sequence[Arm], given: Assumptions) ->
     arm = next((arm for arm in arms if pick and arm.name == pick["arm"]), None)
     if arm is None or arm.window is None or (words := stack_overrides(arm.config)) is None:
         return {}
-    limits = {"window": arm.window, "max_output_tokens": reserved_in(arm.window, given), "pin_first": given.pin_first}
+    limits = {
+        "window": arm.window,
+        "max_output_tokens": reserved_in(arm.window, given),
+        "pin_first": given.pin_first,
+    }
     return {arm.name: [*words, *(f"{name}={value}" for name, value in limits.items() if value)]}
 
 

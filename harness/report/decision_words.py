@@ -12,7 +12,6 @@ from context_trials.harness.analysis.contests import GroupData
 from context_trials.harness.analysis.decision import Choice, Promise
 from context_trials.harness.analysis.evidence import Evidence
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.report.shipping import how_to_ship
 
 WHAT_IT_IS = {
     "full": "which cuts nothing and may use the model's whole limit",
@@ -111,6 +110,9 @@ class Wording:
             found += self._what_would_settle(pick)
         found += self._stopping()
         if pick and self.choice.verdict == "switch":
+            # It builds configs, which loads Hydra and the agent loop. Most reports need neither.
+            from context_trials.harness.report.shipping import how_to_ship
+
             row = self._first_row(pick.arm)
             cell = next((cell for _, cell in self.data.cells if pick.arm in cell.arms), None)
             window = int(row["window"]) if pd.notna(row["window"]) else None

@@ -177,6 +177,7 @@ def test_a_conversation_without_the_library_is_refused_at_once(monkeypatch):
         Conversation(StrandsSliding(), 8000)
 
 
+@pytest.mark.needs("bwrap")
 def test_under_an_outside_agent_baselines_leaves_out_the_providers_arms(cli, server):
     model = server.overrides("anthropic", "claude-haiku-5-5")
     status, shown, said = cli(

@@ -89,7 +89,7 @@ def test_the_order_is_shuffled_by_the_seed(finished):
         return set(report.episodes.query("arm == 'bad'")["task"])
 
     assert first_look(finished[1]) != {f"t{n}" for n in range(10)}
-    assert first_look(run("other", seed=1, budget_usd=0.02)[0]) - first_look(finished[1])
+    assert first_look(run("other", seed=1, budget_usd=0.05)[0]) - first_look(finished[1])
 
 
 def test_every_interval_allows_for_the_looks_even_from_the_csv(finished):

@@ -20,7 +20,7 @@ from context_trials.harness.sandboxes.docker import Docker
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.coding.commits import Commits
 
-pytestmark = pytest.mark.usefixtures("module_cache")
+pytestmark = [pytest.mark.usefixtures("module_cache"), pytest.mark.needs("bwrap")]
 TEST = "bash tests/run.sh {tests}"
 RUNNER = 'for test; do bash "$test" || exit 1; done\n'
 

@@ -31,6 +31,7 @@ def requests_as_commands(suite, **options):
     return play(Scripted(running(str)), suite, sandbox=Bubblewrap(), **options)
 
 
+@pytest.mark.needs("bwrap")
 def test_a_steps_files_arrive_before_its_request():
     steps = [
         {"prompt": "ls", "reject": "late"},
@@ -39,6 +40,7 @@ def test_a_steps_files_arrive_before_its_request():
     assert requests_as_commands(task_file({"steps": steps})).row["success"] == "1"
 
 
+@pytest.mark.needs("bwrap")
 def test_check_files_decide_the_grade_and_leave_no_trace():
     steps = [
         {"prompt": "mkdir real; echo true > real/secret.sh; ln -s real tests", **HIDDEN},
@@ -49,6 +51,7 @@ def test_check_files_decide_the_grade_and_leave_no_trace():
     assert [step["passed"] for step in played.steps] == ["0", "1", "1"]
 
 
+@pytest.mark.needs("bwrap")
 def test_changed_check_files_regrade_with_no_model_call():
     step = {"prompt": "echo 80 > port", **HIDDEN}
     assert requests_as_commands(task_file(step)).row["success"] == "1"
@@ -56,6 +59,7 @@ def test_changed_check_files_regrade_with_no_model_call():
     assert play(Scripted([AssertionError()]), stricter, sandbox=Bubblewrap()).row["success"] == "0"
 
 
+@pytest.mark.needs("bwrap")
 def test_commit_gives_that_commits_files_without_the_task_file(tmp_path):
     first = commit(tmp_path / "repo", "One", {"lib/a": "old", "lib/tasks.jsonl": "answers", "top": ""})
     commit(tmp_path / "repo", "Two", {"lib/a": "new", "lib/b": ""})
@@ -129,6 +133,7 @@ def test_check_names_each_fault(cli, tmp_path):
     assert "1 of 7 tasks are valid" in output and "2 of their 3 checked steps" in output
 
 
+@pytest.mark.needs("bwrap")
 def test_check_does_not_trust_its_cache_after_an_edit(cli):
     work = {"prompt": "Make it.", "check": "test -f made", "solution": "touch made"}
     statuses = []

@@ -15,6 +15,11 @@ from context_trials.harness.store.schema import Cell, Trace
 
 def read_run(path: Path) -> Iterator[Log]:
     folder, found = RunFolder(path), False
+    missed = {
+        record["key"]
+        for record in folder.records()
+        if record["cost_usd"] and record["cache_read_tokens"] < record["priced_read_tokens"]
+    }
     for cell in folder.manifest.cells:
         for task, trial in product(cell.tasks, range(cell.trials)):
             journal = folder.read_journal(cell.unit_key(task, trial))
@@ -22,7 +27,9 @@ def read_run(path: Path) -> Iterator[Log]:
             if usable := {arm: trace for arm, trace in traces.items() if trace and _is_whole(trace)}:
                 arm = max(usable, key=lambda arm: _preference(usable[arm]))
                 names = filter(None, (*cell.names, task, str(trial), arm))
-                yield _log(f"{path}#{'/'.join(names)}", cell, usable[arm])
+                # A study's arms warm each other's cache, so its counts are used only where they show misses.
+                shows_cache = cell.suite == SERVED or cell.episode_key(task, trial, arm) in missed
+                yield _log(f"{path}#{'/'.join(names)}", cell, usable[arm], shows_cache)
                 found = True
     if not found:
         raise BadInput(f"{path} holds no episode whose history is whole: run strategy=full")
@@ -40,7 +47,7 @@ def _preference(trace: Trace) -> tuple[bool, bool, int]:
     return last.role == "assistant", not trace.acts, len(trace.transcripts[0])
 
 
-def _log(name: str, cell: Cell, trace: Trace) -> Log:
+def _log(name: str, cell: Cell, trace: Trace, shows_cache: bool) -> Log:
     builder = Builder()
     # Once a strategy has cut, the provider's counts are no longer those of the whole history.
     cut = min((act.call for act in trace.acts), default=len(trace.calls))
@@ -53,12 +60,10 @@ def _log(name: str, cell: Cell, trace: Trace) -> Log:
     named = [getattr(trace.parts[call.reply or 0], "source", None) for _, call in turns]
     by_place = zip(places if None in named else named, turns, strict=False)
     usages = {place: call.usage if number < cut else None for place, (number, call) in by_place}
-    # A study's arms share replies and warm each other's cache, so only a served session shows its own hits.
-    served = cell.suite == SERVED
     for message in messages:
         call = None
         if message.role == "assistant":
-            call = Recorded(usages.get(message.source), model=cell.info.name, shows_cache=served)
+            call = Recorded(usages.get(message.source), model=cell.info.name, shows_cache=shows_cache)
         builder.entries.append(Entry(replace(message, source=None), call))
     head = trace.view(next(trace.prompts())[1])
     return builder.finish(name, head.system, estimate=True, tools=head.tools, prices=cell.info.prices)
