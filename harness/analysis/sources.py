@@ -71,7 +71,7 @@ def _read(path: Path, sources: Sources, repricing: Repricing | None) -> pd.DataF
 def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) -> pd.DataFrame:
     episodes, cells = read_tables(folder, with_steps=False, every_hit=True)[0], folder.manifest.cells
     if episodes.empty:
-        raise BadInput(f"{folder.path} has no finished episode")
+        raise BadInput(f"{folder.path} has no finished episode yet. The command that began it continues it")
     if repricing:
         episodes = repricing.apply(folder, episodes)
     if changed := [damage for damage in folder.damage if not damage.endswith(TORN)]:

@@ -15,7 +15,8 @@ BAR = "{bar:30} {n_fmt}/{total_fmt} episodes, {elapsed}{postfix}"
 
 class Progress(Observer):
     def started(self, episodes: int, recorded: int) -> None:
-        notify(f"{episodes} episodes" + (f", of which {recorded} are already recorded" if recorded else ""))
+        count = "1 episode" if episodes == 1 else f"{episodes} episodes"
+        notify(count + (f", of which {recorded} are already recorded" if recorded else ""))
         self.total, self.recorded, self.done, self.calls = episodes, recorded, recorded, 0
         self.start, self.lines = time.monotonic(), ProgressLines(seconds_between=20)
         self.waiting_lines = ProgressLines(seconds_between=20)

@@ -1,24 +1,27 @@
 """Work through plans into a run folder, and leave the tables there however the run ends."""
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from context_trials.harness.analysis.stopping import with_stopping
 from context_trials.harness.analysis.tables import write_tables
 from context_trials.harness.config.build import Request
 from context_trials.harness.core.errors import Halt
-from context_trials.harness.core.notices import first_few, notify
+from context_trials.harness.core.notices import dollars, first_few, notify
 from context_trials.harness.core.process import stopping
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import FORMAT, Cell
+from context_trials.harness.study.backlog import backlog
 from context_trials.harness.study.identity import Identities
-from context_trials.harness.study.plan import Study, make_plans
+from context_trials.harness.study.plan import Plan, Study, make_plans
 from context_trials.harness.study.pool import Observer, WorkerPool
 from context_trials.harness.study.provenance import this_launch
 from context_trials.harness.study.unit import Executor
 
+BUDGET_ROOM = 1.25  # a suggested budget, over the cost that the finished episodes predict
 UPGRADING = (
     "An earlier version made this folder, so its episodes are played again from the journal and regraded. "
     "No recorded reply is paid for again. A hosted model is called only where a request now differs."
@@ -89,6 +92,8 @@ def run_studies(
                 study.suite.export(folder, cell)
         except Halt as halt:  # the disk is full
             pool.halted = pool.halted or str(halt)
+    if pool.suggested_budget_usd:
+        _add_what_is_left(pool, plans, cells)
     damage = tuple(dict.fromkeys(folder.damage))
     return Outcome(
         folder.path,
@@ -101,6 +106,18 @@ def run_studies(
         pool.budget.unanswered_usd,
         pool.suggested_budget_usd,
     )
+
+
+def _add_what_is_left(pool: WorkerPool, plans: Sequence[Plan], cells: Sequence[Cell]) -> None:
+    """After the budget has stopped a run: how far it got, and a budget that would probably finish it."""
+    current = [replace(plan, cell=cell) for plan, cell in zip(plans, cells, strict=True)]
+    left = sum(len(part.arms) for parts in backlog(pool.folder, current).values() for part in parts)
+    planned, spent = sum(cell.planned for cell in cells), pool.folder.spent_usd
+    pool.halted += f". Every reply is kept. {planned - left:,} of {planned:,} episodes are finished"
+    if left < planned:
+        rest = spent * left / (planned - left)
+        pool.halted += f", and at that rate the rest will cost about {dollars(rest)}"
+        pool.suggested_budget_usd = max(pool.suggested_budget_usd, math.ceil(BUDGET_ROOM * (spent + rest)))
 
 
 def _name_dropped_arms(earlier: Sequence[Cell], now: Sequence[Cell]) -> None:

@@ -136,7 +136,7 @@ class Budget:
         if self.unanswered_usd:
             text += f", and up to {dollars(self.unanswered_usd)} on calls that got no reply"
         suggested = math.ceil(2 * max(limit, spent + self.unanswered_usd, needed_usd))
-        advice = f"To go on, raise it, as with budget_usd={suggested}, or lift it with budget_usd=null"
+        advice = "To go on, raise it, or lift it with budget_usd=null"
         return OverBudget(f"{text}. {advice}", suggested)
 
     def _record(self, record: dict[str, Any]) -> None:

@@ -37,6 +37,8 @@ PROVIDER_HOSTS = re.compile(
     r"(.+\.)?(openai\.com|anthropic\.com|openrouter\.ai|fireworks\.ai|cerebras\.ai|z\.ai|googleapis\.com"
     r"|(openai|ai|cognitiveservices)\.azure\.com|databricks\.com)|bedrock.*\.(amazonaws\.com|api\.aws)"
 )
+# Nobody can run these on a server of their own, so any other address is a gateway to their provider.
+CLOSED_MODELS = re.compile(r"(?i)(\w+\.)*(claude|gemini|grok|gpt-\d|o\d)")
 # What litellm accepts in place of a variable that its own check asks for. Lower case is `model.params`.
 ALTERNATIVES = {
     "AZURE_API_KEY": ("AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN", "azure_ad_token", "AZURE_CLIENT_SECRET"),
@@ -76,8 +78,11 @@ def check_key(name: str, api_base: str | None, params: Mapping[str, Any]) -> Non
         raise BadInput(f"{name} needs {needed} in the environment, or an AWS profile")
 
 
-def is_hosted(provider: str, address: str | None, self_hosted: bool) -> bool:
-    """Whether calls go to a provider's own server. Any other address is taken to be the user's."""
+def is_hosted(name: str, address: str | None, self_hosted: bool) -> bool:
+    """Whether a provider bills the calls. Any address but a provider's is taken to be the user's server."""
+    provider, model = split_name(name)
+    if CLOSED_MODELS.match(model.rpartition("/")[2]) and not self_hosted:
+        return True
     addresses = [address] if address else _addresses_in_environment(provider)
     if not addresses:
         return not self_hosted

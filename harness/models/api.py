@@ -92,7 +92,7 @@ class ApiModel:
     @property
     def hosted(self) -> bool:
         """Whether a provider bills its calls, so that a budget needs its price."""
-        return is_hosted(self._provider, self._address, self._provider in SELF_HOSTED)
+        return is_hosted(self.name, self._address, self._provider in SELF_HOSTED)
 
     @property
     def thinking_bound(self) -> bool:

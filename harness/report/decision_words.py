@@ -103,7 +103,7 @@ class Wording:
     def sentences(self) -> tuple[tuple[str, ...], str | None]:
         """With the command that the last one leads up to, if any."""
         pick, command = self.choice.pick, None
-        found = [self._terms(), *(self._figures(pick) if pick else self._why_keep())]
+        found = [self._unfinished(), self._terms(), *(self._figures(pick) if pick else self._why_keep())]
         if pick and pick.tasks and pick.incomplete_tasks:
             found.append(self._missing(pick))
         if pick and self.choice.verdict == "undecided":
@@ -119,6 +119,13 @@ class Wording:
             sentence, command = how_to_ship(pick.arm, row["strategy"], window, cell)
             found.append(sentence)
         return tuple(filter(None, found)), command
+
+    def _unfinished(self) -> str:
+        done = len(self.data.episodes)
+        planned = max((cell.planned for _, cell in self.data.cells), default=0)
+        if done >= planned:
+            return ""
+        return f"This rests on {done:,} of the {planned:,} planned episodes, so it may change with the rest."
 
     def _figures(self, one: Evidence) -> Iterator[str]:
         if not one.tasks:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.machine import check_disk, examine_failure, examining_failures
+from context_trials.harness.core.notices import notify
 from context_trials.harness.core.process import Output, program_output, run_process
 from context_trials.harness.core.programs import advice_on_missing, require
 from context_trials.harness.core.workspace import MOUNT, Sandbox, temporary_folder
@@ -22,6 +23,7 @@ from context_trials.harness.sandboxes.registries import Registries
 from context_trials.harness.sandboxes.toolchains import Toolchains, installation
 
 INSTALL_SECONDS = 1800
+LOG_LINES = 30  # of a failed install, that are shown
 # What the network and the system's compilers need of /etc. Its private keys are left out.
 NETWORK_CONFIG = (
     *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/os-release", "/etc/ca-certificates"),
@@ -68,6 +70,9 @@ def install(
             examine_failure(output.status, output.data, target)
     if output.status != 0:
         said = replace(output, data=registries.blank(output.data)).describe()
+        if len(log := said.splitlines()[-LOG_LINES:]) > 2:  # the error is one line, and too short for a log
+            for line in log:
+                notify(f"  {line[:400]}")
         raise BadInput(
             f"setup failed: `{registries.blank(os.fsencode(command)).decode(errors='replace')}` gave: "
             f"{' '.join(said.split())[-400:]}{advice_on_missing(said, 'sandbox.install_readable')}"

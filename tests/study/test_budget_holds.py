@@ -79,6 +79,12 @@ def test_the_default_stops_at_20_dollars_and_prints_a_command_that_goes_on(cli, 
     assert (cli(*command)[0], len(server.requests)) == (0, 30)
 
 
+def test_the_stop_says_what_is_left_and_suggests_a_budget_that_covers_it(cli, server, dear):
+    _, _, err = cli(*dear, "budget_usd=3")
+    assert "3 of 30 episodes are finished, and at that rate the rest will cost about $24.03" in err
+    assert cli(*shlex.split(err.split("To continue: context-trials ")[1]))[0] == 0
+
+
 def test_null_lifts_the_budget(cli, server, dear):
     assert (cli(*dear, "budget_usd=null")[0], len(server.requests)) == (0, 30)
 
@@ -141,6 +147,9 @@ def test_calls_in_flight_at_a_kill_count_when_the_run_resumes(cli, server, dear,
         ("model=openai/not-listed", {"OPENAI_BASE_URL": "https://api.openai.com/v1"}, True),
         ("model=openai/not-listed", {"OPENAI_BASE_URL": "http://localhost:1/v1"}, False),
         ("model=openai/not-listed model.api_base=http://localhost:1/v1", {}, False),
+        ("model=anthropic/claude-not-listed", {"ANTHROPIC_BASE_URL": "http://localhost:1"}, True),
+        ("model=openai/gpt-99 model.api_base=http://localhost:1/v1", {}, True),
+        ("model=openai/gpt-oss-not-listed model.api_base=http://localhost:1/v1", {}, False),
         ("model=ollama", {}, False),
         ("model=ollama budget_usd=5", {}, True),
         ("model=ollama strategy=compact strategy.model=anthropic/claude-haiku-4-5 budget_usd=5", {}, False),

@@ -113,6 +113,8 @@ def test_a_stopped_study_resumes_for_nothing_and_verifies(copy, cli):
 def test_a_study_cut_short_between_looks_ends_as_if_it_had_not_been(finished, cli):
     report, first = run("run", budget_usd=0.8 * RunFolder(finished[0]).spent_usd)
     assert 10 < report.decisions[0].tasks < 20 and any("unfinished" in note for note in report.notes)
+    assert "planned episodes, so it may change" in report.decisions[0].sentences[0]
+    assert "may change" not in str(finished[1].decisions[0])
     assert cli("verify", "run")[0] == 0
     _, second = run("run")
     assert 0 < first < first + second == finished[2]
