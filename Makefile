@@ -59,9 +59,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/.base $(VENV)/peers/.installed
+bench: $(VENV)/.base
 	$(BIN)/python benchmarks/overhead.py $(ARGS)
-	$(BIN)/python benchmarks/scale.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11 to 3.13 is needed: pass PYTHON=…")'
@@ -90,12 +89,6 @@ native: $(VENV)/.local
 	@echo "Building llama.cpp. This takes about 15 minutes on two cores, and needs CMake and a C++ compiler."
 	@CMAKE_ARGS="-DLLAMA_LLGUIDANCE=OFF -DLLAMA_BUILD_BORINGSSL=OFF $(CMAKE_ARGS)" $(INSTALL) $(VENV) --no-cache \
 		--require-hashes -r requirements/local.txt --no-binary xllamacpp --reinstall-package xllamacpp
-
-$(VENV)/peers/.installed: requirements/peers.txt | $(BIN)/uv
-	@echo "Installing mini-swe-agent and inspect_ai into $(@D). This happens once."
-	@$(BIN)/python -m venv $(@D)
-	@$(INSTALL) $(@D) --require-hashes -r $<
-	@touch $@
 
 # One resolution for everything, then each extra's own packages at those versions.
 COMPILE = $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate

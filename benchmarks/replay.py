@@ -1,7 +1,6 @@
 """Replay's error on the public logs, and the totals in its docs: python benchmarks/replay.py [FOLDER]
 
 The folder is by default $CONTEXT_TRIALS_TEST_DATA. The exit status is 1 if a target is missed.
-replay_folder.py measures speed.
 """
 
 import os

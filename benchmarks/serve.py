@@ -1,6 +1,6 @@
 """The delay that `serve` adds before a reply's first byte, beside that of litellm's own proxy.
 
-    python -m venv /tmp/litellm && /tmp/litellm/bin/pip install 'litellm[proxy]==1.108.22'
+    python -m venv /tmp/litellm && /tmp/litellm/bin/pip install 'litellm[proxy]'
     python benchmarks/serve.py --litellm /tmp/litellm/bin/litellm
 
 Everything runs on loopback. The exit status is 1 if a target is missed.

@@ -4,7 +4,6 @@ import json
 import re
 import sysconfig
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,18 +16,15 @@ class ShellServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, folder: Path, calls: int, latency: float = 0) -> None:
+    def __init__(self, folder: Path, calls: int) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.calls, self.latency, self.pages = calls, latency, folder / "pages.txt"
+        self.calls, self.pages = calls, folder / "pages.txt"
         sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
         text = "".join(file.read_text(errors="replace") for file in sources)
         self.pages.write_bytes(text.encode("ascii", "replace")[: OUTPUT_BYTES * PAGES])
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.answered: list[tuple[float, float]] = []  # when each request came, and when it was answered
+        self.answered: list[int] = []  # the size of each request, in tokens
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def handle_error(self, *_: object) -> None:
-        """A killed client is part of the work."""
 
     def reply(self, body: bytes) -> dict[str, object]:
         # Not parsed as JSON: on a small machine the server must leave the processor to its client.
@@ -36,9 +32,7 @@ class ShellServer(ThreadingHTTPServer):
         page = (episode * self.calls + done) % PAGES
         command = f"dd if={self.pages} bs={OUTPUT_BYTES} skip={page} count=1 status=none"
         if done + 1 >= self.calls:
-            if not re.search(rb'"model": ?"mini"', body):
-                return {"role": "assistant", "content": "Done."}
-            command = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"  # how mini-swe-agent ends
+            return {"role": "assistant", "content": "Done."}
         function = {"name": "bash", "arguments": json.dumps({"command": command})}
         call = {"id": f"call_{episode}_{done}", "type": "function", "function": function}
         return {"role": "assistant", "content": "Next page.", "tool_calls": [call]}
@@ -50,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: ShellServer
 
     def do_POST(self) -> None:
-        came, body = time.monotonic(), self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
         message, tokens = self.server.reply(body), len(body) // 4
         choice = {
             "index": 0,
@@ -60,13 +54,12 @@ class _Handler(BaseHTTPRequestHandler):
         usage = {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20}
         about = {"id": "c", "object": "chat.completion", "created": 1, "model": "fake"}
         data = json.dumps({**about, "choices": [choice], "usage": usage}).encode()
-        time.sleep(self.server.latency)
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
-        self.server.answered.append((came, time.monotonic()))
+        self.server.answered.append(tokens)
 
     def log_message(self, *_: object) -> None:
         pass

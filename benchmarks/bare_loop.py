@@ -26,6 +26,6 @@ def episode(url: str, number: int) -> None:
 
 
 if __name__ == "__main__":
-    url, _, episodes, at_once = sys.argv[1:]
+    url, episodes, at_once = sys.argv[1:]
     with ThreadPoolExecutor(int(at_once)) as pool:
         list(pool.map(lambda number: episode(url, number), range(int(episodes))))
