@@ -9,6 +9,7 @@ import pandas as pd
 from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Bill, Prices
+from context_trials.harness.models.provider import find_prices
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Trace
 
@@ -25,8 +26,6 @@ def price_trace(trace: Trace, prices: Mapping[str | None, Prices | None]) -> Bil
 
 
 def prices_of(model: str) -> Prices:
-    from context_trials.harness.models.provider import find_prices  # it loads litellm
-
     prices = find_prices(model)
     if prices is None:
         raise BadInput(f"--price-as: litellm's table has no price for {model}")

@@ -20,7 +20,7 @@ from context_trials.harness.core.model import Counter, Model, ModelInfo, Reply
 from context_trials.harness.core.secrets import SHORTEST_SECRET, secrets_in, without_secrets
 from context_trials.harness.core.settings import INCIDENTAL, fingerprint, settings
 from context_trials.harness.core.worst_case import WorstCase, send_reserved
-from context_trials.harness.models import client, history, provider, server_side, thinking
+from context_trials.harness.models import client, history, provider, server_side, shipped, thinking
 from context_trials.harness.models.access import check_key, is_hosted, server_digest
 from context_trials.harness.models.faults import TransientError, Unreachable, classify
 from context_trials.harness.models.provider import PriceOverrides
@@ -30,7 +30,7 @@ from context_trials.harness.wire.chat import to_wire, tool_to_wire
 
 COUNTING_ONLY = "openai/gpt-4o"  # whose tokenizer counts when no model is given. It is never called
 MESSAGE_FRAMING, CALL_FRAMING, TOOL_FRAMING, REQUEST_FRAMING = 4, 8, 8, 3
-COUNT_CHUNK = 4096  # characters counted at a time, since the tokenizer is quadratic in an unbroken run
+COUNT_CHUNK = 4096  # characters that log replay counts at a time
 MAX_WAIT_SECONDS = 600
 UNLISTED_LIMIT = 4  # times `context_limit`: the longest prompt that a model outside litellm's table may bill
 RESERVED_PARAMS = re.compile("model|messages|input|tools|max_(completion_)?tokens|stream|n|(num|max)_retries")
@@ -73,7 +73,7 @@ class ApiModel:
         if not has_key and not own_server:
             check_key(self.name, self.api_base, self.params)
         thinking.check_budget(self.name, self.max_output_tokens, self.reasoning_effort, self.params)
-        client.load_tokenizer(self._bare_name)
+        self.count("any text")  # loads the tokenizer before threads need it
         _ = self._throttle, self._per_thread  # made now, or each thread could make its own
         return ModelInfo(
             self.name,
@@ -101,9 +101,7 @@ class ApiModel:
 
     def count(self, part: Message | ToolSpec | str) -> int:
         if isinstance(part, str):
-            client.load_tokenizer(self._bare_name)
-            chunks = (part[start : start + COUNT_CHUNK] for start in range(0, len(part), COUNT_CHUNK))
-            count = sum(client.count_tokens(self._bare_name, history.valid_text(chunk)) for chunk in chunks)
+            count = shipped.count_tokens(self._bare_name, history.valid_text(part))
             return round(count * self.token_scale)
         if isinstance(part, ToolSpec):
             return self.count(json.dumps(part.schema)) + TOOL_FRAMING

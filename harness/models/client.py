@@ -11,7 +11,6 @@ from functools import cache
 from typing import Any
 
 from context_trials.harness.core.environ import temporary_environ
-from context_trials.harness.models.shipped import tokenizers_folder
 
 # The providers for which litellm accepts an `HTTPHandler`. For the others it keeps a pool of 100 connections.
 HANDLER_PROVIDERS = re.compile(
@@ -20,17 +19,17 @@ HANDLER_PROVIDERS = re.compile(
 )
 # pydantic's warnings about litellm's own types.
 NOISE = re.compile(".*(`ReadOnly` qualifier|protected namespace|instance is deprecated|serializer warnings)")
-_setting_up = threading.RLock()
+changing_environment = threading.RLock()  # held while a variable is set for an import
 
 
 @cache
 def litellm() -> Any:
     """The module, imported offline and without loading `.env`. A host that imported it keeps its settings."""
-    with _setting_up:
+    with changing_environment:
         configured_by_host = "litellm" in sys.modules
         offline = temporary_environ(LITELLM_OFFLINE_MODE="true", LITELLM_MODE="PRODUCTION")
         with offline, warnings.catch_warnings():
-            import litellm
+            import litellm.litellm_core_utils.default_encoding  # left to a call, it sets a variable for good
             from litellm.anthropic_beta_headers_manager import reload_beta_headers_config
 
             if not configured_by_host:
@@ -50,20 +49,6 @@ def quiet_warnings() -> Iterator[None]:
     finally:
         with suppress(ValueError):  # the host has reset its filters
             filters.remove(entry)
-
-
-@cache
-def load_tokenizer(model: str) -> None:
-    """litellm would set `TIKTOKEN_CACHE_DIR` for good, to find the vocabularies that it ships."""
-    litellm()
-    with _setting_up, temporary_environ(TIKTOKEN_CACHE_DIR=tokenizers_folder()):
-        count_tokens(model, "any text")
-
-
-def count_tokens(model: str, text: str) -> int:
-    """Always with the model's tiktoken encoding. Left to choose, litellm downloads some tokenizers."""
-    tiktoken = {"type": "openai_tokenizer", "tokenizer": None}
-    return int(litellm().token_counter(model=model, text=text, custom_tokenizer=tiktoken))
 
 
 class Connection:

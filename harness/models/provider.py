@@ -1,5 +1,6 @@
 """What litellm's table knows of a model: its provider, its context length and its prices."""
 
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import HOUR_WRITE_PREMIUM, CacheRule, Prices, Rates
 from context_trials.harness.core.settings import settings
 from context_trials.harness.models.client import litellm
-from context_trials.harness.models.shipped import price_table
+from context_trials.harness.models.shipped import Table, alias_target, price_table
 
 RATE_KEYS = {
     "input": "input_cost_per_token",
@@ -21,6 +22,8 @@ RATE_KEYS = {
     "cache_write": "cache_creation_input_token_cost",
 }
 MAKERS = ("deepseek", "minimax", "mistral", "moonshot", "xai", "zai")  # listed only under their own prefix
+# litellm routes a listed name that starts with one of these by that prefix alone.
+PLAIN_PROVIDERS = ("anthropic", "openai", "gemini", "deepseek", "groq", "mistral", "moonshot", "xai", "zai")
 WRITE_PREMIUM = 1.25  # times the input rate
 # OpenAI's models before GPT-5.6 that keep a cache entry for about half an hour, not five minutes.
 EXTENDED_RETENTION = r"gpt-(4\.1|5|5\.[1245])(-codex.*|-chat-latest)?(-\d{4}-\d\d-\d\d)?"
@@ -28,12 +31,28 @@ EXTENDED_RETENTION = r"gpt-(4\.1|5|5\.[1245])(-codex.*|-chat-latest)?(-\d{4}-\d\
 
 def split_name(name: str) -> tuple[str, str]:
     """The provider, and the model's name there."""
+    # litellm is slow to import, so it is asked only where its own settings or rules could matter.
+    unconfigured = "litellm" not in sys.modules and "USE_LITELLM_PROXY" not in os.environ
+    if unconfigured and (listed := _split_listed(name, price_table())):
+        return listed
     try:
         bare, provider, _, _ = litellm().get_llm_provider(name)
     except Exception:
         advice = "write it as provider/model"
         raise BadInput(f"litellm knows no provider for the model {name!r}: {advice}") from None
     return str(provider), str(bare)
+
+
+def _split_listed(name: str, table: Table) -> tuple[str, str] | None:
+    provider, _, bare = name.rpartition("/")
+    key = name if name in table else bare
+    entry = table.get(key, {})
+    if not provider and re.match("claude-|gpt-", name):
+        provider = entry.get("litellm_provider", "")
+    is_chat = entry.get("mode") in ("chat", "responses")
+    if is_chat and provider in PLAIN_PROVIDERS and provider == entry.get("litellm_provider"):
+        return provider, (alias_target(key) or key).removeprefix(f"{provider}/")
+    return None
 
 
 def bare_name(name: str) -> str:
@@ -43,7 +62,7 @@ def bare_name(name: str) -> str:
 
 def table_entry(name: str) -> Mapping[str, Any]:
     """Read straight from the table: litellm's own look-up calls servers, and prices unknown models at 0."""
-    table = litellm().model_cost
+    table = price_table()
     provider, bare = split_name(name)
     entry = table.get(bare, {})
     same_provider = str(entry.get("litellm_provider", "")).startswith(provider)
@@ -78,14 +97,9 @@ def find_logged_prices(name: str, given: PriceOverrides) -> tuple[str, Prices | 
     names = [name, f"gemini/{bare}", bare, claude, f"vertex_ai/{bare}"]
     names += (f"anthropic.{claude}-v{version}:0" for version in (1, 2))
     names += (f"{maker}/{bare}" for maker in MAKERS)
-    table = _table()
+    table = price_table()
     listed = next((key for key in names if _listed_tiers(table.get(key, {}))), name)
     return listed, _prices(listed, table.get(listed, {}), given)
-
-
-def _table() -> Mapping[str, Mapping[str, Any]]:
-    """A program that has imported litellm may have added models of its own."""
-    return litellm().model_cost if "litellm" in sys.modules else price_table()
 
 
 def is_claude(name: str) -> bool:
@@ -157,7 +171,7 @@ def _cache_rule(name: str, entry: Mapping[str, Any], known: Mapping[str, float],
 
 def _cache_minimum(bare: str, entry: Mapping[str, Any]) -> int:
     """The shortest prompt that is cached. A reseller's entry often lacks it, so try the maker's too."""
-    table = _table()
+    table = price_table()
     for source in (entry, table.get(bare.replace(".", "-"), {}), table.get(f"gemini/{bare}", {})):
         if minimum := source.get("prompt_cache_min_tokens"):
             return int(minimum)

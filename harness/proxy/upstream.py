@@ -12,8 +12,8 @@ from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
-from context_trials.harness.models.client import litellm
 from context_trials.harness.models.provider import find_logged_prices
+from context_trials.harness.models.shipped import price_table
 from context_trials.harness.models.thinking import is_thinking_bound, keeps_old_thinking
 from context_trials.harness.proxy.options import ServeOptions
 from context_trials.harness.wire import sse
@@ -110,7 +110,7 @@ def read_response(codec: Codec, headers: Mapping[str, str], content: bytes) -> R
 def describe_model(name: str, options: ServeOptions) -> ModelInfo:
     """What litellm's table and the user's settings say of a model that a client names."""
     listed, prices = find_logged_prices(options.price_as or name, options.prices)
-    limit = options.context_limit or litellm().model_cost.get(listed, {}).get("max_input_tokens")
+    limit = options.context_limit or price_table().get(listed, {}).get("max_input_tokens")
     return ModelInfo(
         name,
         name,
