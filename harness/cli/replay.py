@@ -12,16 +12,14 @@ from context_trials.harness.config.build import build_request, construct
 from context_trials.harness.config.sweep import expand, parse
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
-from context_trials.harness.logs import sections
-from context_trials.harness.logs.answer import UNFINISHED, Answer
-from context_trials.harness.logs.homes import usual_places
-from context_trials.harness.logs.one_file import Replayer
-from context_trials.harness.logs.output import PAGE, refuse_to_overwrite
-from context_trials.harness.logs.player import reserved_in
-from context_trials.harness.logs.prepared import Assumptions
-from context_trials.harness.logs.replay import Replays, replay_paths
-from context_trials.harness.logs.writers import Writers
+from context_trials.harness.logs.files import usual_places
 from context_trials.harness.models.api import COUNTING_ONLY
+from context_trials.harness.replay import sections
+from context_trials.harness.replay.meter import SummaryWriters
+from context_trials.harness.replay.prices import Assumptions
+from context_trials.harness.replay.recommendation import UNFINISHED, Recommendation
+from context_trials.harness.replay.replayer import Replayer
+from context_trials.harness.replay.run import PAGE, Replays, check_out, replay_paths
 from context_trials.harness.report.shipping import stack_overrides
 from context_trials.harness.study.plan import Arm
 
@@ -51,8 +49,8 @@ def main(arguments: argparse.Namespace) -> int:
     if model_named:
         models[None] = study.model
     out = Path(request.options.out or "results/scratch/replay").expanduser()
-    refuse_to_overwrite(out)  # before any summary is paid for
-    writers = Writers(models, request.options.budget_usd, out)
+    check_out(out)  # before any summary is paid for
+    writers = SummaryWriters(models, request.options.budget_usd, out)
     replayer = Replayer(study.arms, given, writers, our_windows="window" not in parse(overrides))
     paths = [Path(word).expanduser() for word in words]
     result = replay_paths(paths, replayer, as_command=True)
@@ -100,15 +98,12 @@ def _check_keys(overrides: Sequence[str]) -> bool:
 
 def _pick_overrides(result: Replays, arms: Sequence[Arm], given: Assumptions) -> dict[str, list[str]]:
     """By the name of the arm to try: the settings that another command needs to make the same arm."""
-    pick = Answer(result).pick
+    pick = Recommendation(result).pick
     arm = next((arm for arm in arms if pick and arm.name == pick["arm"]), None)
     if arm is None or arm.window is None or (words := stack_overrides(arm.config)) is None:
         return {}
-    limits = {
-        "window": arm.window,
-        "max_output_tokens": reserved_in(arm.window, given),
-        "pin_first": given.pin_first,
-    }
+    reserved = given.reserved_in(arm.window)
+    limits = {"window": arm.window, "max_output_tokens": reserved, "pin_first": given.pin_first}
     return {arm.name: [*words, *(f"{name}={value}" for name, value in limits.items() if value)]}
 
 
@@ -117,7 +112,7 @@ def _show(result: Replays, out: Path) -> None:
         warn(f"Note: {note}")
     for reason in result.refused:
         warn(f"Skipped: {reason}")
-    answer = Answer(result)
+    answer = Recommendation(result)
     say_wrapped(" ".join(sections.overview(answer)))
     if len(result.spending):
         say("")

@@ -1,1 +1,1 @@
-"""Read other agents' logs, and price each strategy on them."""
+"""Read the logs of other agents into one shape."""

@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.messages import Message, ToolCall
-from context_trials.harness.logs.log import REWOUND, Entry, Log, Recorded
+from context_trials.harness.logs.log import REWOUND, Entry, Log, LoggedCall
 from context_trials.harness.wire.codec import Codec
-from context_trials.harness.wire.content import Json
+from context_trials.harness.wire.content import Json, read_content
 from context_trials.harness.wire.request import is_reminder
 
 MISSING = "[not in the log]"
@@ -20,18 +19,19 @@ MISSING = "[not in the log]"
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
-class Builder:
+class LogBuilder:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self.side_calls: list[Recorded] = []
+        self.side_calls: list[LoggedCall] = []
         self.oddities: Counter[str] = Counter()
 
-    @contextmanager
-    def skipping_malformed(self) -> Iterator[None]:
-        try:
-            yield
-        except MALFORMED:
-            self.oddities["malformed records, skipped"] += 1
+    def read_each(self, records: Iterable[Any], read: Callable[[Any], None]) -> None:
+        """A record of the wrong shape is skipped, and the others are read."""
+        for record in records:
+            try:
+                read(record)
+            except MALFORMED:
+                self.oddities["malformed records, skipped"] += 1
 
     def parse(self, codec: Codec, *items: Json) -> list[Entry]:
         """Messages or items in the codec's protocol. A reply has no `call` yet."""
@@ -48,7 +48,7 @@ class Builder:
         self.entries.append(Entry(Message("user", text), restart=restart, reminder=reminder))
 
     def add_reply(
-        self, call: Recorded, text: str, calls: Sequence[ToolCall] = (), thinking: str = ""
+        self, call: LoggedCall, text: str, calls: Sequence[ToolCall] = (), thinking: str = ""
     ) -> None:
         thought = {"reasoning_content": str(thinking)} if thinking else {}
         self.entries.append(Entry(Message("assistant", as_text(text), tuple(calls), thinking=thought), call))
@@ -56,9 +56,12 @@ class Builder:
     def add_result(self, call_id: str | None, content: Any, error: bool = False) -> None:
         self.entries.append(Entry(Message("tool", as_text(content), call_id=call_id, error=error)))
 
-    def add_side_call(self, call: Recorded, purpose: str) -> None:
+    def add_side_call(self, call: LoggedCall, purpose: str) -> None:
         if call.usage and call.usage.input and not call.history_only:
             self.side_calls.append(replace(call, purpose=purpose))
+
+    def set_call(self, place: int, call: LoggedCall) -> None:
+        self.entries[place] = replace(self.entries[place], call=call)
 
     def extend(self, entry: Entry, place: int = -1) -> None:
         """Make `entry` part of an earlier one."""
@@ -152,15 +155,22 @@ class Builder:
                 entries.append(Entry(Message("user", MISSING)))
             if last and last.message.role == entry.message.role == "user" and not entry.restart:
                 entries[-1] = _joined(last, entry)
-            elif last and entry.restart:
+            elif not entry.restart:
+                entries.append(entry)
+            elif last:
                 entries.append(replace(entry, reminder=False))
-            else:
-                entries.append(replace(entry, restart=False) if entry.restart else entry)
+            else:  # the log begins with the summary, so there is nothing to restart
+                entries.append(replace(entry, restart=False))
         return entries
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> ToolCall:
     return ToolCall(str(call_id), str(name), as_text(arguments) or "{}")
+
+
+def text_of(content: Any) -> str:
+    """Of a message's content, which is text or a list of blocks."""
+    return read_content(content)[0]
 
 
 def as_text(content: Any) -> str:

@@ -3,26 +3,74 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import platformdirs
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.outputs import read_marker
 from context_trials.harness.core.files.text import MAX_BYTES
 from context_trials.harness.logs.builder import MALFORMED
-from context_trials.harness.logs.formats import opencode, openhands
+from context_trials.harness.logs.formats import (
+    atif,
+    chat,
+    claude_code,
+    codex,
+    gemini_cli,
+    opencode,
+    openhands,
+    swe_agent,
+)
 from context_trials.harness.logs.formats.episodes import read_run
-from context_trials.harness.logs.formats.table import FORMATS, Format
 from context_trials.harness.logs.log import Log
+from context_trials.harness.wire.content import Json
 
 ENDINGS = (".json", ".jsonl", ".traj", ".jsonl.record")
 COMPANIONS = (".meta.json", "sessions-index.json")  # Claude Code's, beside its logs
 MAX_UNKNOWN = 1000  # records at the start of a file. With more, it is not a log
 TORN = "torn lines, skipped"
+
+
+class LogFormat(NamedTuple):
+    recognises: Callable[[Json], bool]  # by any one record: a line, an item of a list, or a whole document
+    read: Callable[[str, Any], Iterator[Log]]  # a generator, of a name and one document or all the records
+    documents: bool = False  # each record is a log of its own
+
+
+FORMATS = (
+    LogFormat(claude_code.is_message, claude_code.read),
+    LogFormat(codex.is_item, codex.read),
+    LogFormat(gemini_cli.is_header, gemini_cli.read),
+    LogFormat(opencode.is_export, opencode.read, documents=True),
+    LogFormat(atif.is_trajectory, atif.read, documents=True),
+    LogFormat(swe_agent.is_trajectory, swe_agent.read, documents=True),
+    LogFormat(openhands.is_run, openhands.read_run, documents=True),
+    LogFormat(openhands.is_event, openhands.read_events),
+    LogFormat(chat.is_chat, chat.read, documents=True),
+    LogFormat(chat.is_message, chat.read_messages),
+)
+
+
+def usual_places() -> dict[str, Path]:
+    """Where each agent keeps its logs by default. Nothing is opened, and a place need not exist."""
+    home = Path.home()
+
+    def folder(variable: str, default: Path) -> Path:
+        return Path(os.environ.get(variable) or default).expanduser()
+
+    mini = folder("MSWEA_GLOBAL_CONFIG_DIR", platformdirs.user_config_path("mini-swe-agent"))
+    return {
+        "Claude Code": folder("CLAUDE_CONFIG_DIR", home / ".claude") / "projects",
+        "Codex": folder("CODEX_HOME", home / ".codex") / "sessions",
+        "Gemini CLI": folder("GEMINI_CLI_HOME", home) / ".gemini" / "tmp",
+        "opencode": folder("XDG_DATA_HOME", home / ".local" / "share") / "opencode" / "opencode.db",
+        "OpenHands": home / ".openhands" / "conversations",
+        "mini-swe-agent": mini / "last_mini_run.traj.json",
+    }
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
@@ -36,7 +84,7 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 
 def read_file(path: Path, refused: list[str]) -> Iterator[Log]:
     """A file may hold many logs. One that cannot be read is named in `refused`, and the others are read."""
-    return _guarded(str(path), partial(_read, path, refused), refused)
+    return _guarded(str(path), _read(path, refused), refused)
 
 
 def _walk(path: Path) -> Iterator[Path]:
@@ -55,9 +103,9 @@ def _walk(path: Path) -> Iterator[Path]:
                 yield Path(folder, name)
 
 
-def _guarded(name: str, read: Any, refused: list[str]) -> Iterator[Log]:
+def _guarded(name: str, logs: Iterator[Log], refused: list[str]) -> Iterator[Log]:
     try:
-        yield from read()
+        yield from logs
     except BadInput as error:
         refused.append(str(error) if name in str(error) else f"{name}: {error}")
     except OSError as error:
@@ -78,7 +126,7 @@ def _read(path: Path, refused: list[str]) -> Iterator[Log]:
     elif path.suffix == ".db":
         for session, export in opencode.exports(path):
             name = f"{path}#{session}"
-            yield from _guarded(name, lambda: [opencode.read(name, export)], refused)  # noqa: B023
+            yield from _guarded(name, opencode.read(name, export), refused)
     elif path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     else:
@@ -110,12 +158,12 @@ def _read_records(
     for number, record in enumerate(chain(start, records), 1):
         name = f"{path}#{number}" if len(start) > 1 else str(path)
         if isinstance(record, dict) and found.recognises(record):
-            yield from _guarded(name, partial(found.read, name, record), refused)
+            yield from _guarded(name, found.read(name, record), refused)
         else:
             oddities["records of an unknown type, skipped"] += 1
 
 
-def _format_of(record: Any) -> Format | None:
+def _format_of(record: Any) -> LogFormat | None:
     return next((known for known in FORMATS if isinstance(record, dict) and known.recognises(record)), None)
 
 

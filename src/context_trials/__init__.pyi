@@ -21,9 +21,9 @@ from .harness.core.tool import Tool as Tool
 from .harness.core.tool import ToolError as ToolError
 from .harness.core.tool import schema as schema
 from .harness.core.workspace import Layout as Layout
-from .harness.logs.replay import Replays as Replays
-from .harness.logs.replay import replay as replay
 from .harness.models.api import ApiModel as ApiModel
+from .harness.replay.run import Replays as Replays
+from .harness.replay.run import replay as replay
 from .harness.report.decision import Decision as Decision
 from .harness.report.episode.recording import Recording as Recording
 from .harness.report.episode.recording import open_episode as open_episode

@@ -24,7 +24,7 @@ from context_trials.harness.agents.process import AgentProcess
 from context_trials.harness.agents.session import RequestPacker, Session
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.pricing import OPENING_REMINDER
-from context_trials.harness.logs.homes import usual_places
+from context_trials.harness.logs.files import usual_places
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Trace, load
 

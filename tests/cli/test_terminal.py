@@ -52,7 +52,7 @@ def test_the_summary_of_a_run_is_one_table_that_fits(cli, server):
 
 
 def test_the_replay_of_the_public_logs_fits(cli, public_data, monkeypatch):
-    monkeypatch.setattr("context_trials.harness.logs.replay.Replays.write", lambda *_: None)
+    monkeypatch.setattr("context_trials.harness.replay.run.Replays.write", lambda *_: None)
     log = min(
         (public_data / "trajectories" / "mini-swe-agent").glob("*.json"), key=lambda f: f.stat().st_size
     )

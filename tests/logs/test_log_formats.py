@@ -10,7 +10,7 @@ from agent_logs import FULL, Transcript, log_of, read_logs, save
 from log_formats import CALLS, REQUEST, WRITERS
 
 from context_trials import Prune
-from context_trials.harness.logs.replay import replay
+from context_trials.harness.replay.run import replay
 
 TOKENS = sum(call.input for call in CALLS)
 

@@ -9,7 +9,7 @@ from scripted import Scripted, filler, play, reader, say, task
 
 from context_trials import BadInput, LazyLoad, Prune
 from context_trials.harness.core.pricing import Prices, Rates
-from context_trials.harness.logs.replay import replay
+from context_trials.harness.replay.run import replay
 
 
 def test_one_call_over_several_lines_counts_once_even_around_a_result():

@@ -6,7 +6,7 @@ from histories import history, request_body
 
 from context_trials import Message, Unmanaged, View
 from context_trials.harness.context.meter import Meter, Models
-from context_trials.harness.logs.usage import read_calls
+from context_trials.harness.logs.log import read_calls
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.passthrough import Passthrough
 from context_trials.harness.models.provider import find_prices

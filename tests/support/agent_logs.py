@@ -8,7 +8,7 @@ from scripted import filler
 
 from context_trials import Unmanaged
 from context_trials.harness.logs.files import find_files, read_file
-from context_trials.harness.logs.replay import replay
+from context_trials.harness.replay.run import replay
 
 SONNET = "claude-sonnet-4-5"  # $3 in, $15 out, $0.30 read and $3.75 written, a million
 FULL = {"full": Unmanaged()}

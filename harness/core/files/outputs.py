@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,34 @@ MARKERS = {
     "report.json": {"sources", "files"},
     "grading.json": {"predictions", "selection"},
 }
+
+
+def refuse_to_overwrite(
+    option: str, out: Path, is_ours: Callable[[Path], bool], names: Iterable[str] | None = None
+) -> None:
+    """We replace only what we wrote, and write through no link. Every command asks this before it writes.
+
+    `names` are to be written in the folder `out`, which the user chose with `option`, and `is_ours` is asked
+    of each that exists. With no `names` we take the whole folder, and `is_ours` is asked of that.
+    """
+    for place in (out, *out.parents):
+        if place.is_file():
+            raise BadInput(f"{option}: {place} is a file. Choose another place")
+    if names is None and any(out.glob("[!.]*")) and not is_ours(out):
+        raise BadInput(f"{option}: {out} holds other files, which could be overwritten. Choose another place")
+    for path in (out / name for name in names or ()):
+        if path.is_symlink():
+            raise BadInput(f"{option}: {path} is a symbolic link. Choose another place")
+        if path.exists() and not is_ours(path):
+            raise BadInput(f"{option}: this would overwrite {path}. Choose another place")
+
+
+def content_matches(file: Path, pattern: bytes) -> bool:
+    """Whether a regular expression matches from the file's start. Not so if it cannot be read."""
+    try:
+        return file.is_file() and bool(re.match(pattern, file.read_bytes()))
+    except OSError:
+        return False
 
 
 def read_marker(path: Path) -> dict[str, Any]:

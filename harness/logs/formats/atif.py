@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from context_trials.harness.logs.builder import MISSING, Builder, tool_call
+from context_trials.harness.logs.builder import MISSING, LogBuilder, text_of, tool_call
 from context_trials.harness.logs.formats.chat import add_observation
-from context_trials.harness.logs.log import Log
-from context_trials.harness.logs.usage import counted_call
+from context_trials.harness.logs.log import Log, counted_call
 from context_trials.harness.wire.codec import read_tool
-from context_trials.harness.wire.content import Json, read_content
+from context_trials.harness.wire.content import Json
 
 
 def is_trajectory(record: Json) -> bool:
@@ -20,20 +19,22 @@ def read(name: str, trajectory: Json, parent: str = "") -> Iterator[Log]:
     """The agent's own log, then its subagents'."""
     agent, steps = trajectory.get("agent") or {}, trajectory["steps"]
     metered = any(isinstance(step, dict) and step.get("metrics") for step in steps)
-    lead, side_chain, system = Builder(), Builder(), []
-    for step in steps:
-        with lead.skipping_malformed():
-            builder = side_chain if (step.get("extra") or {}).get("is_sidechain") else lead
-            text = _text(step.get("message"))
-            if step["source"] == "agent":
-                _add_step(builder, step, text, agent.get("model_name"), metered)
-            elif step["source"] == "system" and not builder.entries:
-                system.append(text)
-            else:
-                managed = (step.get("extra") or {}).get("context_management") or {}
-                results = (step.get("observation") or {}).get("results") or ()
-                text = "\n".join([text, *(_text(result.get("content")) for result in results)])
-                builder.add_user(text, step["source"] == "system", managed.get("boundary") == "replace")
+    lead, side_chain, system = LogBuilder(), LogBuilder(), []
+
+    def read_step(step: Json) -> None:
+        builder = side_chain if (step.get("extra") or {}).get("is_sidechain") else lead
+        text = text_of(step.get("message"))
+        if step["source"] == "agent":
+            _add_step(builder, step, text, agent.get("model_name"), metered)
+        elif step["source"] == "system" and not builder.entries:
+            system.append(text)
+        else:
+            managed = (step.get("extra") or {}).get("context_management") or {}
+            results = (step.get("observation") or {}).get("results") or ()
+            text = "\n".join([text, *(text_of(result.get("content")) for result in results)])
+            builder.add_user(text, step["source"] == "system", managed.get("boundary") == "replace")
+
+    lead.read_each(steps, read_step)
     program = str(agent.get("name") or "")
     tools = tuple(map(read_tool, agent.get("tool_definitions") or ()))
     if any(entry.call for entry in side_chain.entries):
@@ -46,7 +47,7 @@ def read(name: str, trajectory: Json, parent: str = "") -> Iterator[Log]:
         yield from read(f"{name}#subagent-{number}", subagent, name)
 
 
-def _add_step(builder: Builder, step: Json, text: str, model: Any, metered: bool) -> None:
+def _add_step(builder: LogBuilder, step: Json, text: str, model: Any, metered: bool) -> None:
     metrics, entries = step.get("metrics") or {}, builder.entries
     used = step.get("tool_calls") or ()
     calls = [tool_call(call["tool_call_id"], call["function_name"], call.get("arguments")) for call in used]
@@ -71,10 +72,6 @@ def _add_step(builder: Builder, step: Json, text: str, model: Any, metered: bool
         builder.add_reply(call, text, calls, step.get("reasoning_content") or "")
     for result in (step.get("observation") or {}).get("results") or ():
         if calls:
-            builder.add_result(result.get("source_call_id"), _text(result.get("content")))
+            builder.add_result(result.get("source_call_id"), text_of(result.get("content")))
         elif entries:
-            add_observation(builder, _text(result.get("content")))
-
-
-def _text(content: Any) -> str:
-    return read_content(content)[0]
+            add_observation(builder, text_of(result.get("content")))

@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from context_trials.harness.core.messages import Message, ToolCall
-from context_trials.harness.logs.builder import Builder
-from context_trials.harness.logs.log import OTHER_CALLS, Entry, Log, Recorded
-from context_trials.harness.logs.usage import read_calls
+from context_trials.harness.logs.builder import LogBuilder, text_of
+from context_trials.harness.logs.log import OTHER_CALLS, Entry, Log, LoggedCall, read_calls
 from context_trials.harness.wire.codec import read_tool
-from context_trials.harness.wire.content import Json, read_content
+from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import codec_for_history
 
 MINI_SWE_AGENT = "mini-swe-agent"
@@ -29,11 +28,11 @@ def is_chat(record: Json) -> bool:
     return isinstance(messages, list) and any(map(is_message, messages))
 
 
-def read_messages(name: str, records: Iterable[Any]) -> Log:
-    return read(name, {"messages": list(records)})
+def read_messages(name: str, records: Iterable[Any]) -> Iterator[Log]:
+    yield from read(name, {"messages": list(records)})
 
 
-def read(name: str, document: Json) -> Log:
+def read(name: str, document: Json) -> Iterator[Log]:
     """`document` has `messages`, and may have `model`, `system` and `tools` as a request does."""
     is_mini = str(document.get("trajectory_format")).startswith(MINI_SWE_AGENT) or any(
         is_message(record) and str(record.get("content")).startswith("<returncode>")
@@ -42,18 +41,16 @@ def read(name: str, document: Json) -> Log:
     config = (document.get("info") or {}).get("config", {}) if is_mini else {}
     model = document.get("model") or config.get("model", {}).get("model_name")
     reader = ChatReader(str(model or ""), users_are_tools=is_mini)
-    for record in document["messages"]:
-        with reader.builder.skipping_malformed():
-            reader.read(record)
-    reader.system.append(read_content(document.get("system"))[0])
+    reader.builder.read_each(document["messages"], reader.read)
+    reader.system.append(text_of(document.get("system")))
     tools = tuple(map(read_tool, document.get("tools") or ()))
-    return reader.finish(name, tools=tools, agent=MINI_SWE_AGENT if is_mini else "")
+    yield reader.finish(name, tools=tools, agent=MINI_SWE_AGENT if is_mini else "")
 
 
 class ChatReader:
     def __init__(self, model: str, users_are_tools: bool) -> None:
         """`users_are_tools` is for an agent that sends a command's output as a user message."""
-        self.builder, self.model, self.users_are_tools = Builder(), model, users_are_tools
+        self.builder, self.model, self.users_are_tools = LogBuilder(), model, users_are_tools
         self.system: list[str] = []
         self._in_reply = False  # Responses writes one reply as several items
 
@@ -71,9 +68,8 @@ class ChatReader:
             if message.role == "assistant":
                 self._add_reply(entry, record)
             elif message.role == "tool":
-                builder.entries.append(
-                    replace(entry, message=replace(message, call_id=message.call_id or None))
-                )
+                result = replace(message, call_id=message.call_id or None)
+                builder.entries.append(replace(entry, message=result))
             elif role in ("system", "developer") and not builder.entries:
                 self.system.append(message.content)
             elif self.users_are_tools and builder.entries:
@@ -92,7 +88,7 @@ class ChatReader:
         else:
             self.builder.entries.append(replace(entry, call=call))
 
-    def _call(self, record: Json) -> Recorded:
+    def _call(self, record: Json) -> LoggedCall:
         extra = record.get("extra") or {}
         response = extra["response"] if isinstance(extra.get("response"), dict) else record
         usage = record.get("usage") or response.get("usage") or {}
@@ -107,7 +103,7 @@ class ChatReader:
         return call
 
 
-def add_observation(builder: Builder, text: str) -> None:
+def add_observation(builder: LogBuilder, text: str) -> None:
     """Text from the agent's program, not from its user: a tool result, or a part of the message before."""
     last = builder.entries[-1]
     if not last.call:

@@ -1,13 +1,13 @@
 """Claude Code's transcripts and its stream output: a record to a line, and one call over several of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from context_trials.harness.logs.builder import MISSING, Builder
-from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, Recorded
-from context_trials.harness.logs.usage import read_calls, split
+from context_trials.harness.logs.builder import MISSING, LogBuilder
+from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, LoggedCall, read_calls, split
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import MESSAGES
 
@@ -24,15 +24,15 @@ def is_message(record: Json) -> bool:
 
 def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
     """The session's own log, then one for each subagent that wrote into the same file."""
-    threads = {LEAD: _Thread()}
-    for record in records:
-        with threads[LEAD].builder.skipping_malformed():
-            key = LEAD
-            if record.get("parent_tool_use_id") or record.get("isSidechain"):
-                key = str(record.get("parent_tool_use_id") or record.get("agentId") or "side chain")
-            if key not in threads:
-                threads[key] = _Thread()
-            threads[key].read(record)
+    threads: dict[str, _Thread] = defaultdict(_Thread)
+
+    def read_into_thread(record: Json) -> None:
+        key = LEAD
+        if record.get("parent_tool_use_id") or record.get("isSidechain"):
+            key = str(record.get("parent_tool_use_id") or record.get("agentId") or "side chain")
+        threads[key].read(record)
+
+    threads[LEAD].builder.read_each(records, read_into_thread)
     lead = threads.pop(LEAD)
     subagents = {key: thread for key, thread in threads.items() if thread.answered}
     if lead.answered or not subagents:
@@ -61,7 +61,7 @@ def _purpose(agent_id: str, thread: "_Thread") -> str:
 
 class _Thread:
     def __init__(self) -> None:
-        self.builder = Builder()
+        self.builder = LogBuilder()
         self.session_id = self.system_state = self.side_model = ""
         self.sent: float | None = None
         self.answered = self.compacted = False
@@ -69,7 +69,7 @@ class _Thread:
         self.sources: set[str] = set()  # of the calls that a file of side calls holds
         self.reply: tuple[str | None, int] = None, -1  # the id and the place of the newest
         self.places: dict[str, int] = {}  # how many entries there were after each record
-        self.iterations: dict[int | str, list[Recorded]] = {}  # the side calls of each reply, by its id
+        self.iterations: dict[int | str, list[LoggedCall]] = {}  # the side calls of each reply, by its id
 
     def finish(self, name: str, **fields: Any) -> Log:
         self.builder.side_calls += (call for calls in self.iterations.values() for call in calls)
@@ -114,8 +114,7 @@ class _Thread:
         missing = max(0, total - sum(usage.output for _, _, usage in replies))
         shares = split(missing, [1 + len(entries[place].message.text) for place, _, _ in replies])
         for (place, call, usage), share in zip(replies, shares, strict=True):
-            whole = replace(call, usage=replace(usage, output=usage.output + share))
-            entries[place] = replace(entries[place], call=whole)
+            self.builder.set_call(place, replace(call, usage=replace(usage, output=usage.output + share)))
         self.settled = len(entries)
 
     def _user(self, record: Json) -> None:
@@ -161,4 +160,4 @@ class _Thread:
         self.builder.extend(entry, place)
         first = entries[place].call
         if first and call.usage:  # the last line has the fullest count of the output
-            entries[place] = replace(entries[place], call=replace(call, at=first.at))
+            self.builder.set_call(place, replace(call, at=first.at))

@@ -1,12 +1,11 @@
 """Codex's rollouts: Responses items, with the usage in events between them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from context_trials.harness.logs.builder import MISSING, Builder
-from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, Recorded
-from context_trials.harness.logs.usage import counted_call
+from context_trials.harness.logs.builder import MISSING, LogBuilder
+from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, LoggedCall, counted_call
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import RESPONSES
 
@@ -18,44 +17,42 @@ def is_item(record: Json) -> bool:
     return record.get("type") in ("session_meta", "response_item") and isinstance(record.get("payload"), dict)
 
 
-def read(name: str, records: Iterable[Any]) -> Log:
+def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
     rollout = _Rollout()
-    for record in records:
-        with rollout.builder.skipping_malformed():
-            rollout.read(record.get("type"), record.get("payload") or {}, record.get("timestamp"))
+    builder = rollout.builder
+    builder.read_each(records, rollout.read)
     meta = rollout.meta
     source = meta.get("source")
     spawned = source.get("subagent") if isinstance(source, dict) else None
     parent = spawned.get("thread_spawn", {}).get("parent_thread_id") if isinstance(spawned, dict) else None
     if meta.get("history_base"):
-        rollout.builder.oddities[
-            "forks whose earlier history is in another file, counted as fixed prompt"
-        ] += 1
+        builder.oddities["forks whose earlier history is in another file, counted as fixed prompt"] += 1
     system = (meta.get("base_instructions") or {}).get("text") or MISSING
     parent = str(parent or meta.get("parent_thread_id") or "")
-    return rollout.builder.finish(name, str(system), agent=AGENT, id=str(meta.get("id") or ""), parent=parent)
+    yield builder.finish(name, str(system), agent=AGENT, id=str(meta.get("id") or ""), parent=parent)
 
 
 class _Rollout:
     """Early releases write a call's usage before its items, and later ones after them or their results."""
 
     def __init__(self) -> None:
-        self.builder = Builder()
+        self.builder = LogBuilder()
         self.meta: Json = {}
         self.model = ""
         self.sent: float | None = None
         self.total: Any = None  # the running total of the last usage that was counted
-        self.waiting: Recorded | None = None  # usage that came before its reply
+        self.waiting: LoggedCall | None = None  # usage that came before its reply
         self.reply = -1  # the place of the newest reply
         self.open = False  # the next item from the model belongs to that reply
 
-    def read(self, kind: Any, payload: Json, timestamp: Any) -> None:
+    def read(self, record: Json) -> None:
+        kind, payload = record.get("type"), record.get("payload") or {}
         if kind == "session_meta":
             self.meta = self.meta or payload  # a fork may repeat its parent's
         elif kind == "turn_context":
             self.model = payload.get("model") or self.model
         elif kind == "response_item" and payload.get("type") not in NEVER_SENT:
-            self._item(payload, timestamp)
+            self._item(payload, record.get("timestamp"))
         elif kind == "compacted":
             self._compacted(payload)
         elif payload.get("type") == "token_count" and payload.get("info"):
@@ -72,7 +69,7 @@ class _Rollout:
         elif self.open:
             self.builder.extend(entry, self.reply)
         else:
-            call = self.waiting or Recorded(model=self.model)
+            call = self.waiting or LoggedCall(model=self.model)
             self.open, self.reply, self.waiting = True, len(entries), None
             entries.append(replace(entry, call=replace(call, at=self.sent)))
 
@@ -86,7 +83,7 @@ class _Rollout:
         unpaid = entries[self.reply].call if self.reply >= 0 else None
         asked_since = any(e.message.role == "user" and not e.reminder for e in entries[self.reply + 1 :])
         if unpaid and not unpaid.usage and not asked_since:
-            entries[self.reply] = replace(entries[self.reply], call=replace(call, at=unpaid.at))
+            self.builder.set_call(self.reply, replace(call, at=unpaid.at))
             return
         if self.waiting:  # a call that left no item
             self.builder.add_side_call(self.waiting, OTHER_CALLS)

@@ -6,8 +6,8 @@ from itertools import product
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.logs.builder import Builder
-from context_trials.harness.logs.log import Entry, Log, Recorded
+from context_trials.harness.logs.builder import LogBuilder
+from context_trials.harness.logs.log import Entry, Log, LoggedCall
 from context_trials.harness.proxy.recording import SUITE as SERVED
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
@@ -48,7 +48,7 @@ def _preference(trace: Trace) -> tuple[bool, bool, int]:
 
 
 def _log(name: str, cell: Cell, trace: Trace, shows_cache: bool) -> Log:
-    builder = Builder()
+    builder = LogBuilder()
     # Once a strategy has cut, the provider's counts are no longer those of the whole history.
     cut = min((act.call for act in trace.acts), default=len(trace.calls))
     messages = trace.view(trace.transcripts[0]).messages
@@ -63,7 +63,7 @@ def _log(name: str, cell: Cell, trace: Trace, shows_cache: bool) -> Log:
     for message in messages:
         call = None
         if message.role == "assistant":
-            call = Recorded(usages.get(message.source), model=cell.info.name, shows_cache=shows_cache)
+            call = LoggedCall(usages.get(message.source), model=cell.info.name, shows_cache=shows_cache)
         builder.entries.append(Entry(replace(message, source=None), call))
     head = trace.view(next(trace.prompts())[1])
     return builder.finish(name, head.system, estimate=True, tools=head.tools, prices=cell.info.prices)

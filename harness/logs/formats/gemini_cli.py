@@ -1,14 +1,13 @@
 """Gemini CLI's sessions: one document, or lines in which a message is written again each time it changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from context_trials.harness.core.pricing import Usage
-from context_trials.harness.logs.builder import MISSING, Builder, as_text, tool_call
-from context_trials.harness.logs.log import REWOUND, Log, Recorded
-from context_trials.harness.logs.usage import counted_call
+from context_trials.harness.logs.builder import MISSING, LogBuilder, as_text, tool_call
+from context_trials.harness.logs.log import REWOUND, Log, LoggedCall, counted_call
 from context_trials.harness.wire.content import Json
 
 AGENT = "gemini-cli"
@@ -18,30 +17,25 @@ def is_header(record: Json) -> bool:
     return "sessionId" in record and "projectHash" in record
 
 
-def read(name: str, records: Iterable[Any]) -> Log:
-    session = _Session()
-    for record in records:
-        with session.builder.skipping_malformed():
-            session.read(record)
-    builder, header = session.builder, session.header
-    unanswered: set[str] = set()
-    for key, message in session.messages.items():
-        with builder.skipping_malformed():
-            if key in session.restarts:
-                builder.add_user(MISSING, restart=True)
-            _add_message(builder, message, unanswered)
+def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
+    session = _SessionFile()
+    builder = session.builder
+    builder.read_each(records, session.read)
+    builder.read_each(session.messages, session.add_to_history)
+    header = session.header
     parent = Path(name).parent.name if header.get("kind") == "subagent" else ""
-    return builder.finish(name, agent=AGENT, id=str(header.get("sessionId")), parent=parent)
+    yield builder.finish(name, agent=AGENT, id=str(header.get("sessionId")), parent=parent)
 
 
-class _Session:
+class _SessionFile:
     def __init__(self) -> None:
-        self.builder = Builder()
+        self.builder = LogBuilder()
         self.header: Json = {}
         self.messages: dict[str, Json] = {}  # by id: the latest form of each, in the place of its first
         self.restarts: set[str] = set()  # the ids of the messages that open a compressed history
         self.removed: set[str] = set()
         self.compressed = False  # the next message opens one
+        self.unanswered: set[str] = set()  # the ids of tool calls that a compression kept
 
     def read(self, record: Json) -> None:
         if is_header(record):
@@ -83,29 +77,31 @@ class _Session:
             self.compressed = not summaries
         self.removed |= keys
 
+    def add_to_history(self, key: str) -> None:
+        """A result is in its call. Later releases repeat it in a user message, where it is left out.
 
-def _add_message(builder: Builder, message: Json, unanswered: set[str]) -> None:
-    """A result is in its call, and later releases repeat it in a user message, where it is left out.
-
-    A turn that a compression kept is written in the API's own parts, so its result is only in that message.
-    """
-    content = message.get("content")
-    text = _text(content)
-    if message["type"] == "user":
-        for response in _parts(content, "functionResponse"):
-            if response.get("id") in unanswered:
-                unanswered.remove(response["id"])
-                builder.add_result(response["id"], _result({"id": response["id"], "result": content}))
-        if text:
-            builder.add_user(text, reminder=text.startswith("<session_context>"))
-    elif message["type"] == "gemini":
-        used = message.get("toolCalls") or ()
-        kept = [] if used else [call for call in _parts(content, "functionCall") if "id" in call]
-        calls = [tool_call(call["id"], call["name"], call.get("args")) for call in (*used, *kept)]
-        builder.add_reply(_recorded(builder, message), text, calls)
-        unanswered.update(call["id"] for call in kept)
-        for call in used:
-            builder.add_result(str(call["id"]), _result(call), call.get("status") == "error")
+        A turn that a compression kept is in the API's own parts, so its result is only in that message.
+        """
+        builder, message = self.builder, self.messages[key]
+        if key in self.restarts:
+            builder.add_user(MISSING, restart=True)
+        content = message.get("content")
+        text = _text(content)
+        if message["type"] == "user":
+            for response in _parts(content, "functionResponse"):
+                if response.get("id") in self.unanswered:
+                    self.unanswered.remove(response["id"])
+                    builder.add_result(response["id"], _result({"id": response["id"], "result": content}))
+            if text:
+                builder.add_user(text, reminder=text.startswith("<session_context>"))
+        elif message["type"] == "gemini":
+            used = message.get("toolCalls") or ()
+            kept = [] if used else [call for call in _parts(content, "functionCall") if "id" in call]
+            calls = [tool_call(call["id"], call["name"], call.get("args")) for call in (*used, *kept)]
+            builder.add_reply(_recorded(builder, message), text, calls)
+            self.unanswered.update(call["id"] for call in kept)
+            for call in used:
+                builder.add_result(str(call["id"]), _result(call), call.get("status") == "error")
 
 
 def _parts(content: Any, kind: str) -> list[Json]:
@@ -113,7 +109,7 @@ def _parts(content: Any, kind: str) -> list[Json]:
     return [part[kind] for part in parts if isinstance(part, dict) and kind in part]
 
 
-def _recorded(builder: Builder, message: Json) -> Recorded:
+def _recorded(builder: LogBuilder, message: Json) -> LoggedCall:
     tokens = message.get("tokens") or {}
     output = int(tokens.get("output") or 0) + int(tokens.get("thoughts") or 0)
     known = {"at": builder.time(message.get("timestamp")), "id": str(message["id"])}

@@ -4,12 +4,12 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.logs.builder import MISSING, Builder, tool_call
-from context_trials.harness.logs.log import COMPACTION, Log
-from context_trials.harness.logs.usage import counted_call
+from context_trials.harness.logs.builder import MISSING, LogBuilder, tool_call
+from context_trials.harness.logs.log import COMPACTION, Log, counted_call
 from context_trials.harness.wire.content import Json
 
 AGENT = "opencode"
@@ -40,22 +40,24 @@ def exports(path: Path) -> Iterator[tuple[str, Json]]:
         raise BadInput(f"{path} is not a database of opencode's sessions: {error}") from None
 
 
-def read(name: str, session: Json) -> Log:
-    builder = Builder()
-    for message in session["messages"]:
-        with builder.skipping_malformed():
-            info, parts = message["info"], message["parts"]
-            if info["role"] == "assistant":
-                _add_reply(builder, info, parts)
-            elif info["role"] != "user":
-                raise ValueError("an unknown role")
-            elif text := _text(parts, "text"):
-                builder.add_user(text)
+def read(name: str, session: Json) -> Iterator[Log]:
+    builder = LogBuilder()
+    builder.read_each(session["messages"], partial(_add_message, builder))
     info = session["info"]
-    return builder.finish(name, agent=AGENT, id=str(info.get("id")), parent=str(info.get("parentID") or ""))
+    yield builder.finish(name, agent=AGENT, id=str(info.get("id")), parent=str(info.get("parentID") or ""))
 
 
-def _add_reply(builder: Builder, info: Json, parts: list[Json]) -> None:
+def _add_message(builder: LogBuilder, message: Json) -> None:
+    info, parts = message["info"], message["parts"]
+    if info["role"] == "assistant":
+        _add_reply(builder, info, parts)
+    elif info["role"] != "user":
+        raise ValueError("an unknown role")
+    elif text := _text(parts, "text"):
+        builder.add_user(text)
+
+
+def _add_reply(builder: LogBuilder, info: Json, parts: list[Json]) -> None:
     tokens, created = info["tokens"], info["time"]["created"]
     read, written = tokens["cache"]["read"], tokens["cache"]["write"]
     # Its input leaves out what was cached. Only later releases take reasoning out of the output, and add a

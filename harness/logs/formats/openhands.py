@@ -4,17 +4,24 @@ Before version 1 an event is an `action` or an `observation`. Since then it has 
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from context_trials.harness.core.messages import Message, ToolSpec
-from context_trials.harness.logs.builder import MISSING, Builder, as_text, tool_call
-from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Entry, Log, Recorded
-from context_trials.harness.logs.usage import counted_call, read_calls
+from context_trials.harness.logs.builder import MISSING, LogBuilder, as_text, text_of, tool_call
+from context_trials.harness.logs.log import (
+    COMPACTION,
+    OTHER_CALLS,
+    Entry,
+    Log,
+    LoggedCall,
+    counted_call,
+    read_calls,
+)
 from context_trials.harness.wire.codec import read_tool
-from context_trials.harness.wire.content import Json, read_content
+from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT
 
 AGENT = "openhands"
@@ -34,9 +41,10 @@ def is_run(record: Json) -> bool:
     return in_folder or (isinstance(history, list) and any(map(is_event, history[:1])))
 
 
-def read_run(name: str, run: Json) -> Log:
+def read_run(name: str, run: Json) -> Iterator[Log]:
     if "history" in run:
-        return read_events(name, run["history"], _metered_calls(run.get("metrics") or {}))
+        yield from read_events(name, run["history"], _metered_calls(run.get("metrics") or {}))
+        return
     events = []
     for file in sorted(Path(name).parent.glob("events/event-*.json")):
         try:
@@ -46,24 +54,19 @@ def read_run(name: str, run: Json) -> Log:
     own, metered = (run["agent"].get("llm") or {}).get("usage_id"), []
     for usage_id, meter in run["stats"].get("usage_to_metrics", {}).items():
         metered += _metered_calls(meter, "" if usage_id == own else OTHER_CALLS)
-    return read_events(name, events, metered)
+    yield from read_events(name, events, metered)
 
 
-def read_events(name: str, events: Iterable[Any], metered: Iterable[Recorded] = ()) -> Log:
-    reader = _Reader(metered)
+def read_events(name: str, events: Iterable[Any], metered: Iterable[LoggedCall] = ()) -> Iterator[Log]:
+    reader = _EventReader(metered)
     builder = reader.builder
-    for event in events:
-        with builder.skipping_malformed():
-            if "kind" in event:
-                reader.read_new(event)
-            else:
-                reader.read_old(event)
+    builder.read_each(events, reader.read)
     for call in reader.metered.values():  # such as a reply that could not be parsed
         builder.add_side_call(call, OTHER_CALLS)
-    return builder.finish(name, reader.system, tools=reader.tools, agent=AGENT)
+    yield builder.finish(name, reader.system, tools=reader.tools, agent=AGENT)
 
 
-def _metered_calls(meter: Json, purpose: str = "") -> list[Recorded]:
+def _metered_calls(meter: Json, purpose: str = "") -> list[LoggedCall]:
     calls = []
     usages, costs = meter.get("token_usages") or (), meter.get("costs") or ()
     for number, used in enumerate(usages):
@@ -74,16 +77,22 @@ def _metered_calls(meter: Json, purpose: str = "") -> list[Recorded]:
     return calls
 
 
-class _Reader:
-    def __init__(self, metered: Iterable[Recorded]) -> None:
-        self.builder = Builder()
+class _EventReader:
+    def __init__(self, metered: Iterable[LoggedCall]) -> None:
+        self.builder = LogBuilder()
         self.metered = dict(enumerate(metered))  # those that no event has claimed yet
         self.claimed = -1  # the number of the latest that one has
         self.system = MISSING
         self.tools: tuple[ToolSpec, ...] = ()
         self.response = ""  # the id of the newest
 
-    def read_old(self, event: Json) -> None:
+    def read(self, event: Json) -> None:
+        if "kind" in event:
+            self._read_new(event)
+        else:
+            self._read_old(event)
+
+    def _read_old(self, event: Json) -> None:
         builder, action, arguments = self.builder, event.get("action"), event.get("args") or {}
         metadata = event.get("tool_call_metadata")
         if metadata and not action:
@@ -105,18 +114,18 @@ class _Reader:
         elif action == "condensation":
             builder.add_user(arguments.get("summary") or MISSING, restart=True)
 
-    def read_new(self, event: Json) -> None:
+    def _read_new(self, event: Json) -> None:
         builder, kind, key = self.builder, event["kind"], event.get("llm_response_id") or ""
         if kind == "SystemPromptEvent":
             self.system = as_text(event["system_prompt"]["text"])
         elif kind == "MessageEvent" and event["source"] != "agent":
-            builder.add_user(read_content(event["llm_message"]["content"])[0])
+            builder.add_user(text_of(event["llm_message"]["content"]))
         elif kind == "MessageEvent":
-            builder.add_reply(self._call(key, event), read_content(event["llm_message"]["content"])[0])
+            builder.add_reply(self._call(key, event), text_of(event["llm_message"]["content"]))
         elif kind == "ActionEvent":
             used = event["tool_call"]
             call = tool_call(event["tool_call_id"], used["name"], used["arguments"])
-            text, thinking = read_content(event.get("thought"))[0], event.get("reasoning_content") or ""
+            text, thinking = text_of(event.get("thought")), event.get("reasoning_content") or ""
             if key and key == self.response and builder.entries[-1].call:  # another call of the same reply
                 builder.extend(Entry(Message("assistant", text, (call,))))
             else:
@@ -124,16 +133,14 @@ class _Reader:
             self.response = key
         elif kind == "ObservationEvent":
             seen = event["observation"]
-            builder.add_result(
-                event["tool_call_id"], read_content(seen["content"])[0], bool(seen.get("is_error"))
-            )
+            builder.add_result(event["tool_call_id"], text_of(seen["content"]), bool(seen.get("is_error")))
         elif kind in ("AgentErrorEvent", "UserRejectObservation"):
             builder.add_result(event["tool_call_id"], event.get("error") or event["rejection_reason"], True)
         elif kind == "Condensation":
             builder.add_side_call(self._call(key, event), COMPACTION)
             builder.add_user(event.get("summary") or MISSING, restart=True)
 
-    def _call(self, key: str, event: Json, own: Recorded | None = None) -> Recorded:
+    def _call(self, key: str, event: Json, own: LoggedCall | None = None) -> LoggedCall:
         """Before version 1, a reply with no tool call has no id. Its usage is then the next in order."""
         numbers = [n for n, call in self.metered.items() if (call.id == key if key else n > self.claimed)]
         # Some gateways give every response the same id. A condenser has a meter of its own.
@@ -141,4 +148,4 @@ class _Reader:
         number = min(numbers, key=lambda n: bool(self.metered[n].purpose) != condenses, default=None)
         if number is not None:
             own, self.claimed = self.metered.pop(number), number
-        return replace(own or Recorded(), purpose="", at=self.builder.time(event.get("timestamp")))
+        return replace(own or LoggedCall(), purpose="", at=self.builder.time(event.get("timestamp")))

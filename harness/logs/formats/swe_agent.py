@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from context_trials.harness.logs.builder import text_of
 from context_trials.harness.logs.formats.chat import ChatReader
-from context_trials.harness.logs.log import Log
-from context_trials.harness.logs.usage import counted_call
-from context_trials.harness.wire.content import Json, read_content
+from context_trials.harness.logs.log import Log, counted_call
+from context_trials.harness.wire.content import Json
 
 AGENT = "swe-agent"
 
@@ -30,13 +30,14 @@ def _read_attempt(name: str, attempt: Json) -> Log:
     model = str(((config.get("agent") or {}).get("model") or {}).get("name") or "")
     reader = ChatReader(model, users_are_tools=True)
     stats = (attempt.get("info") or {}).get("model_stats") or {}
-    for message in _sent(attempt["history"], stats.get("api_calls")):
-        with reader.builder.skipping_malformed():
-            if message.get("is_demo"):  # it is in every request, like the system prompt
-                reader.system.append(read_content(message["content"])[0])
-            else:
-                call_id = (message.get("tool_call_ids") or [None])[0]
-                reader.read({**message, "tool_call_id": call_id})
+
+    def read_message(message: Json) -> None:
+        if message.get("is_demo"):  # it is in every request, like the system prompt
+            reader.system.append(text_of(message["content"]))
+        else:
+            reader.read({**message, "tool_call_id": (message.get("tool_call_ids") or [None])[0]})
+
+    reader.builder.read_each(_sent(attempt["history"], stats.get("api_calls")), read_message)
     sent, received, usd = (stats.get(key) for key in ("tokens_sent", "tokens_received", "instance_cost"))
     total = counted_call(model, sent, None, None, received, usd)
     return reader.finish(name, agent=AGENT, total=total if total.usage else None)

@@ -4,7 +4,7 @@ import pytest
 from agent_logs import FULL, Transcript, chat, one, save, session
 
 from context_trials import Sliding
-from context_trials.harness.logs.replay import replay
+from context_trials.harness.replay.run import replay
 
 ARMS = {**FULL, "sliding": Sliding()}
 

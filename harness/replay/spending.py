@@ -1,14 +1,16 @@
-"""Where a log's recorded cost went. The total is the record's, and only its division is our estimate."""
+"""Where a log's money went: its recorded cost by part, and the pauses that outlasted the cache."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 from context_trials.harness.core.messages import Message
-from context_trials.harness.core.pricing import Usage
-from context_trials.harness.logs.cache import Calibration
-from context_trials.harness.logs.log import Recorded
-from context_trials.harness.logs.prepared import PreparedLog, Tariff
+from context_trials.harness.core.pricing import Prices, PromptCache, Usage
+from context_trials.harness.logs.log import LoggedCall
+from context_trials.harness.replay.player import Player
+from context_trials.harness.replay.prices import MAX_RESERVED, CacheCalibration, PreparedLog, Tariff
 
 FIXED, REQUESTS, REPLIES = "fixed prompt", "requests and reminders", "replies"
 SUMMARY = "the agent's summaries, and what it kept"
@@ -16,9 +18,22 @@ TOOL, MISS = "output of ", "cache miss: "
 UNDIVIDED = "calls with no known price"
 
 
-def spending(prepared: PreparedLog, calibration: Calibration) -> dict[str, float]:
-    """Dollars by part. A token is charged to its part each time that it is sent.
+class Pause(NamedTuple):
+    """A row of breaks.csv. Each price is of the first request after the pause, and of any summary."""
 
+    file: str
+    turn: int
+    idle_seconds: int
+    context_tokens: int
+    resume_usd: float
+    compact_before_usd: float
+    compact_after_usd: float
+
+
+def spending(prepared: PreparedLog, calibration: CacheCalibration) -> dict[str, float]:
+    """Dollars by part. The total is the record's, and only its division is our estimate.
+
+    A token is charged to its part each time that it is sent.
     Where a call paid afresh for tokens that it could have read from the cache, the extra is a miss.
     """
     log, sizes = prepared.log, prepared.sizes
@@ -40,9 +55,11 @@ def spending(prepared: PreparedLog, calibration: Calibration) -> dict[str, float
         if step.restart:
             added[0] = added[0][0], SUMMARY
         new = _tokens(added, known)
-        (old if turn else new)[FIXED] = max(0, sum(known[part.digest] for part in sizes.fixed))
+        holds_fixed = old if turn else new
+        holds_fixed[FIXED] = max(0, sum(known[part.digest] for part in sizes.fixed))
         history += added
-        if usd := not call.history_only and prepared.recorded_cost(call):
+        usd = prepared.recorded_cost(call)
+        if usd and not call.history_only:
             cause = _cause(prepared, calibration, turn, old.total())
             shares = _divide(call, prepared.own_tariffs[call.model], old, new, cause)
             total = sum(shares.values())
@@ -66,7 +83,7 @@ def _tokens(messages: list[tuple[str, str]], known: Mapping[str, int]) -> Counte
 
 
 def _divide(
-    call: Recorded, tariff: Tariff, old: Counter[str], new: Counter[str], cause: str
+    call: LoggedCall, tariff: Tariff, old: Counter[str], new: Counter[str], cause: str
 ) -> dict[str, float]:
     """One call's cost at list prices. `old` tokens were in the request before, and could have been cached."""
     usage = call.usage
@@ -88,7 +105,7 @@ def _divide(
     return shares
 
 
-def _cause(prepared: PreparedLog, calibration: Calibration, turn: int, reusable: int) -> str:
+def _cause(prepared: PreparedLog, calibration: CacheCalibration, turn: int, reusable: int) -> str:
     call, before = prepared.log.calls[turn], prepared.log.calls[max(0, turn - 1)]
     if not call.shows_cache or not call.usage:
         return "the log has no cache counts"
@@ -103,3 +120,31 @@ def _cause(prepared: PreparedLog, calibration: Calibration, turn: int, reusable:
         "no cause that the log shows": lost,
     }
     return next((cause for cause, holds in causes.items() if holds), "the cache lagged")
+
+
+def find_pauses(full: Player, calibration: CacheCalibration) -> Iterator[Pause]:
+    """The summary is asked for in place, as one more message, as an agent's own compact command does.
+
+    So before the pause it reads the history from the cache, and after it, at the full rate.
+    """
+    summary = full.prepared.given.summary_tokens or MAX_RESERVED
+    log, sizes = full.prepared.log, full.prepared.sizes
+    replies = [(entry.call, entry.message) for entry in log.entries if entry.call]
+    for turn, ((last, reply), (call, _)) in enumerate(pairwise(replies), 1):
+        prices = full.prepared.tariffs[call.model].prices
+        if not prices or prices.cache == "none" or last.at is None or call.at is None:
+            continue
+        cached, resumed = full.played[turn - 1].input_tokens, full.played[turn].input_tokens
+        history = cached + full.meter.counter(reply)
+        shown = calibration.shown.get(turn)
+        lost = calibration.expired(turn) and not (shown and shown.cache_read > cached / 2)
+        if lost and not call.history_only and sizes.head + summary < history <= resumed:
+            fresh = _cold(prices, sizes.head + summary + resumed - history)
+            warm = cached - cached % prices.cache_step if cached >= prices.cache_minimum else 0
+            before, after = (fresh + prices.cost(Usage(history, read, 0, summary)) for read in (warm, 0))
+            idle = round(call.at - last.at)
+            yield Pause(log.name, turn + 1, idle, history, _cold(prices, resumed), before, after)
+
+
+def _cold(prices: Prices, tokens: int) -> float:
+    return prices.cost(PromptCache(prices).send([""], [tokens], 0, Usage(tokens)))

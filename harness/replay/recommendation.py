@@ -10,8 +10,8 @@ import pandas as pd
 
 from context_trials.harness.core.notices import dollars
 from context_trials.harness.core.pricing import weighted_tokens
-from context_trials.harness.logs.results import Results
 from context_trials.harness.proxy.vendors import origin_for
+from context_trials.harness.replay.results import ReplayResults
 from context_trials.harness.report.shipping import serve_command
 
 MIN_SAVING = 0.05  # less is within the simulation's error, and not worth any risk
@@ -19,17 +19,17 @@ MAX_UNFIT = 0.05  # the share of the sessions that an arm may fail to fit, and s
 UNFINISHED = ("limit", "error")  # the summaries ran out of budget, or their model failed
 RECIPES = ("claude-code", "codex", "opencode", "mini-swe-agent")
 NO_PROXY = ("gemini-cli",)  # `serve` does not speak its protocol
-Arm = Mapping[Any, Any]  # a row of `Answer.arms`
+ArmRow = Mapping[Any, Any]  # a row of `Recommendation.arms`
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-class Answer:
+class Recommendation:
     """Over the logs that have a price. If none has, cost is in tokens, with cached ones at a tenth."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: ReplayResults) -> None:
         self.results = results
         self.priced = bool(results.logs["full_usd"].notna().any())
         self.logs = results.logs[results.logs["full_usd"].notna()] if self.priced else results.logs
@@ -72,20 +72,21 @@ class Answer:
         ).reset_index()
 
     @cached_property
-    def _usable(self) -> pd.DataFrame:
+    def usable(self) -> pd.DataFrame:
+        """The arms that cut and fit, and whose whole cost is known. The cheapest is first."""
         arms = self.arms
         usable = arms[arms["fits"] & ~arms["lower_bound"] & (arms["reductions"] > 0)]
         return usable.sort_values(["cost", "at_risk"], kind="stable")
 
     @cached_property
-    def pick(self) -> Arm | None:
+    def pick(self) -> ArmRow | None:
         """None means to change nothing."""
-        return next(iter(self._usable[self._usable["saving"] >= MIN_SAVING].to_dict("records")), None)
+        return next(iter(self.usable[self.usable["saving"] >= MIN_SAVING].to_dict("records")), None)
 
     @property
     def window(self) -> int | None:
         """That of the cheapest arm that acted, whether or not it is worth picking."""
-        windows = self._usable["window"].dropna()
+        windows = self.usable["window"].dropna()
         return int(windows.iloc[0]) if len(windows) else None
 
     @property
@@ -103,10 +104,9 @@ class Answer:
             f"with {self._risk(pick)}."
         ]
         if pick["unfit"]:
-            sentences.append(
-                f"It does not fit {counted(pick['unfit'], 'session')}, counted here with no saving."
-            )
-        saving = self._usable[self._usable["saving"] >= MIN_SAVING]
+            unfit = counted(pick["unfit"], "session")
+            sentences.append(f"It does not fit {unfit}, counted here with no saving.")
+        saving = self.usable[self.usable["saving"] >= MIN_SAVING]
         safest = saving.sort_values("at_risk", kind="stable").to_dict("records")[0]
         if safest["at_risk"] < pick["at_risk"]:
             name, risk = name_and_window(safest), self._risk(safest)
@@ -139,16 +139,16 @@ class Answer:
         return commands
 
     def _why_not(self) -> str:
-        if self._usable.empty:
+        if self.usable.empty:
             if (self.arms["unfit"] > 0).any():
                 return "no strategy that cuts fits these sessions at these windows"
             return "no session is long enough for a strategy to cut at these windows"
-        best = self._usable.to_dict("records")[0]
+        best = self.usable.to_dict("records")[0]
         if best["saving"] > 0:
             return f"the cheapest strategy, {name_and_window(best)}, would save only {best['saving']:.1%}"
         return f"even the cheapest strategy, {name_and_window(best)}, would cost {-best['saving']:.1%} more"
 
-    def _risk(self, arm: Arm) -> str:
+    def _risk(self, arm: ArmRow) -> str:
         return f"{arm['at_risk']:,} of {self.turns:,} turns at risk"
 
 
@@ -157,7 +157,7 @@ def without_window(arm: str) -> str:
     return re.sub(r"\[window=\d+\]|,window=\d+|window=\d+,", "", arm)
 
 
-def name_and_window(arm: Arm) -> str:
+def name_and_window(arm: ArmRow) -> str:
     if pd.isna(arm["window"]):
         return f"{arm['arm']} at half of each log's peak"
     return f"{without_window(arm['arm'])} at a window of {int(arm['window']):,}"

@@ -1,24 +1,30 @@
-"""A replay's sentences and tables, for the terminal and the page alike. They hold no text of any message."""
+"""A replay's sentences and tables, for the terminal and the page alike. By default they quote no message."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
 from context_trials.harness.core.notices import dollars, first_few
-from context_trials.harness.logs.answer import (
+from context_trials.harness.logs.files import TORN
+from context_trials.harness.replay import charts
+from context_trials.harness.replay.recommendation import (
     MAX_UNFIT,
-    Answer,
+    Recommendation,
     counted,
     name_and_window,
     without_window,
 )
-from context_trials.harness.logs.files import TORN
-from context_trials.harness.logs.results import Remark, Results
-from context_trials.harness.logs.spending import TOOL
-from context_trials.harness.report.listing import Listing
+from context_trials.harness.replay.results import Remark, ReplayResults
+from context_trials.harness.replay.spending import TOOL
+from context_trials.harness.report import drawing
+from context_trials.harness.report.listing import MAX_ROWS, Listing
+from context_trials.harness.report.page import picture, render
+from context_trials.harness.report.section import Section
 
 MAX_ARMS = 8  # with more, those that changed nothing are left out
 MAX_TOOLS = 8
+MAX_BARS = 12
 MAX_SESSIONS = 10
 CAVEAT = (
     "Replay holds the recorded actions fixed, so it cannot measure completion: with less in view, the agent "
@@ -27,7 +33,36 @@ CAVEAT = (
 )
 
 
-def overview(answer: Answer) -> list[str]:
+def page(results: ReplayResults, show_text: bool) -> bytes:
+    answer = Recommendation(results)
+    title = "What each strategy would have cost"
+    sections = [Section(title, listings=[arms_listing(answer)], charts=charts.cost_against_risk(answer))]
+    if len(results.spending):
+        finding = "The total is what the logs recorded. Its division among the parts is an estimate."
+        folded = replace(parts_listing(results), detail=True)
+        chart = charts.cost_by_part(_parts(results, MAX_BARS))
+        sections.append(Section("Where the money went", [finding], listings=[folded], charts=[chart]))
+    sections.append(
+        Section("Sessions", listings=[_sessions_listing(answer, show_text), *_notes_listings(results)])
+    )
+    colours = drawing.colours(answer.arms["strategy"])
+    drawn = [chart for section in sections for chart in section.charts]
+    svgs = {chart.name: drawing.images(drawing.draw(chart, colours), ["svg"])["svg"] for chart in drawn}
+    return render(
+        "replay",
+        overview=overview(answer),
+        answer=answer,
+        caveat=CAVEAT,
+        footnotes=list(footnotes(answer)),
+        sections=sections,
+        pictures={chart.name: picture(chart, colours, svgs[chart.name]) for chart in drawn},
+        colours={
+            without_window(arm["arm"]): colours[arm["strategy"]] for arm in answer.arms.to_dict("records")
+        },
+    )
+
+
+def overview(answer: Recommendation) -> list[str]:
     logs = answer.results.logs
     agents = [agent for agent in logs["agent"].unique() if agent]
     sentences = [
@@ -36,24 +71,20 @@ def overview(answer: Answer) -> list[str]:
     ]
     recorded = logs["recorded_usd"].dropna()
     if len(recorded):
-        some = (
-            f", for the {len(recorded):,} of {len(logs):,} logs that have one"
-            if len(recorded) < len(logs)
-            else ""
-        )
+        some = ""
+        if len(recorded) < len(logs):
+            some = f", for the {len(recorded):,} of {len(logs):,} logs that have one"
         sentences.append(f"Recorded cost: {dollars(recorded.sum())}{some}.")
     if not answer.priced:
         sentences.append("No price is known, so cost is simulated in tokens, with cached ones at a tenth.")
-    elif len(answer.logs) < len(logs):
-        sentences.append(
-            f"The simulation leaves out {counted(len(logs) - len(answer.logs), 'log')} with no price."
-        )
+    elif unpriced := len(logs) - len(answer.logs):
+        sentences.append(f"The simulation leaves out {counted(unpriced, 'log')} with no price.")
     if answer.results.refused:
         sentences.append(f"Skipped as unreadable or not a log: {len(answer.results.refused):,}.")
     return sentences
 
 
-def arms_listing(answer: Answer) -> Listing:
+def arms_listing(answer: Recommendation) -> Listing:
     arms = answer.arms
     changed = (arms["reductions"] > 0) | (arms["unfit"] > 0)
     idle = ~changed & (arms["saving"].abs() < 1e-9)
@@ -64,18 +95,14 @@ def arms_listing(answer: Answer) -> Listing:
         cells = ["-"] * 4
         if arm["fits"]:
             cost = (">=" if arm["lower_bound"] else "") + answer.amount(arm["cost"])
-            cells = [
-                f"{arm['reductions']:,}",
-                cost,
-                f"{round(-arm['saving'], 2) + 0:+.0%}",
-                f"{arm['at_risk']:,}",
-            ]
+            change = f"{round(-arm['saving'], 2) + 0:+.0%}"  # adding 0 turns -0% into +0%
+            cells = [f"{arm['reductions']:,}", cost, change, f"{arm['at_risk']:,}"]
         rows.append([without_window(arm["arm"]), window, *cells, f"{arm['unfit']:,}"])
     header = ["arm", "window", "cuts", "simulated cost", "change", "turns at risk", "sessions stopped"]
     return Listing("Each strategy, beside the sessions as they ran", header, rows)
 
 
-def parts(results: Results, most: int | None = None) -> "pd.Series[float]":
+def _parts(results: ReplayResults, most: int | None = None) -> "pd.Series[float]":
     """Recorded dollars by part, the largest first. The smaller tools, and all after `most`, are added up."""
     spent = results.spending.groupby("part")["recorded_usd"].sum().sort_values(ascending=False)
     small = [part for part in spent.index if part.startswith(TOOL)][MAX_TOOLS:]
@@ -86,14 +113,14 @@ def parts(results: Results, most: int | None = None) -> "pd.Series[float]":
     return spent.astype(float)
 
 
-def parts_listing(results: Results, most: int | None = None) -> Listing:
-    spent = parts(results, most)
+def parts_listing(results: ReplayResults, most: int | None = None) -> Listing:
+    spent = _parts(results, most)
     total = spent.sum()
     rows = [[str(part), dollars(usd), f"{usd / total:.0%}"] for part, usd in spent.items()]
     return Listing("Recorded cost by part", ["part", "recorded cost", "share"], rows, ["part"])
 
 
-def sessions_listing(answer: Answer, show_text: bool) -> Listing:
+def _sessions_listing(answer: Recommendation, show_text: bool) -> Listing:
     results, pick = answer.results, answer.pick
     logs = results.logs
     if pick:
@@ -101,12 +128,10 @@ def sessions_listing(answer: Answer, show_text: bool) -> Listing:
         logs = logs.assign(pick=logs["file"].map(rows["cost_usd"].where(rows["stop_reason"] == "done")))
     by_session = logs.groupby("session", sort=False)
     money = [name for name in ("recorded_usd", "full_usd", "pick") if name in logs]
-    sessions = (
-        by_session[money].sum(min_count=1).where(by_session[money].count().eq(by_session.size(), axis=0))
-    )
-    sessions = sessions.join(by_session[["calls", "full_weighted_tokens"]].sum()).join(
-        by_session["peak_tokens"].max()
-    )
+    all_priced = by_session[money].count().eq(by_session.size(), axis=0)
+    sessions = by_session[money].sum(min_count=1).where(all_priced)
+    sessions = sessions.join(by_session[["calls", "full_weighted_tokens"]].sum())
+    sessions = sessions.join(by_session["peak_tokens"].max())
     sessions = sessions.sort_values(["recorded_usd", "full_usd", "full_weighted_tokens"], ascending=False)
     header = ["session", "recorded", "simulated as it ran"]
     header += [f"simulated with {name_and_window(pick)}"] if pick else []
@@ -117,19 +142,27 @@ def sessions_listing(answer: Answer, show_text: bool) -> Listing:
         costs = ["-" if pd.isna(session[key]) else dollars(session[key]) for key in money]
         text = [results.requests[str(name)]] if show_text else []
         counts = f"{session['calls']:,}", f"{session['peak_tokens']:,}"
-        cells.append([short_name(str(name)), *costs, *counts, *text])
-    return Listing(
-        "The costliest sessions, each with its subagents", header, cells, ["session", "first request"]
-    )
+        cells.append([_short_name(str(name)), *costs, *counts, *text])
+    title = "The costliest sessions, each with its subagents"
+    return Listing(title, header, cells, ["session", "first request"])
 
 
-def short_name(name: str) -> str:
+def _notes_listings(results: ReplayResults) -> list[Listing]:
+    """By file name alone, so that the page can be shared."""
+    rows = [[_short_name(file), kind, str(detail)] for file, kind, detail in results.remarks]
+    if not rows:
+        return []
+    title = "Notes on the logs" + (f", the first {MAX_ROWS} of {len(rows):,}" if len(rows) > MAX_ROWS else "")
+    return [Listing(title, ["log", "note", "detail"], rows[:MAX_ROWS], ["log", "note"], detail=True)]
+
+
+def _short_name(name: str) -> str:
     """A file's name without its folders, which hold the names of people and projects."""
     file, mark, inside = name.partition("#")
     return file.rpartition("/")[2] + mark + inside
 
 
-def footnotes(answer: Answer) -> Iterator[str]:
+def footnotes(answer: Recommendation) -> Iterator[str]:
     results = answer.results
     table, pauses, logs = results.table, results.breaks, answer.logs
     if checked := logs["held_out_recorded_usd"].sum():
@@ -165,15 +198,15 @@ def footnotes(answer: Answer) -> Iterator[str]:
         yield f"Spent on summaries: {dollars(results.spent_usd)}."
 
 
-def gathered_notes(results: Results) -> Iterator[str]:
+def gathered_notes(results: ReplayResults) -> Iterator[str]:
     """A line for each kind of remark, however many logs it is about. Each torn file has its own."""
     by_kind: dict[str, list[Remark]] = {}
     for remark in results.remarks:
         by_kind.setdefault(remark.kind, []).append(remark)
     for kind, remarks in by_kind.items():
         if kind == TORN or len(remarks) == 1:
-            yield from (f"{file}: {kind}: {detail}".removesuffix(": ") for file, _, detail in remarks)
+            yield from map(str, remarks)
         else:
-            names = [f"{short_name(file)} ({detail})".removesuffix(" ()") for file, _, detail in remarks]
+            names = [f"{_short_name(file)} ({detail})".removesuffix(" ()") for file, _, detail in remarks]
             yield f"{kind}: {first_few(names, 2)}"
-    yield from results.notes[len(results.remarks) :]
+    yield from results.impossible

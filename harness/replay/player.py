@@ -10,14 +10,16 @@ from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.strategy import Context, Setup, Strategy, refusal_outside_loop
 from context_trials.harness.core.tool import Result, Tool
 from context_trials.harness.logs.log import Entry
-from context_trials.harness.logs.meter import ReplayMeter
-from context_trials.harness.logs.prepared import Assumptions, PreparedLog
-from context_trials.harness.logs.sizes import UNLOGGED
-from context_trials.harness.logs.writers import Writers
+from context_trials.harness.replay.meter import ReplayMeter, SummaryWriters
+from context_trials.harness.replay.prices import PreparedLog
+from context_trials.harness.replay.tokens import UNLOGGED
+from context_trials.strategies.handoff import Handoff
+from context_trials.strategies.threshold import Threshold
 
 NO_LIMIT = 10**12
-MAX_RESERVED = 4096
 GOAL_TOKENS = 60  # assumed of `handoff`'s goal, which is asked for in one or two sentences
+# These only look at the context. Any other `due` may keep state or call a model, so it is played in full.
+PLAIN_TRIGGERS = (Strategy.due, Threshold.due, Handoff.due)
 
 
 class NotReplayable(Exception):
@@ -41,10 +43,6 @@ class Played(NamedTuple):
     at_risk: bool
 
 
-def reserved_in(window: int, given: Assumptions) -> int:
-    return given.max_output_tokens or max(1, min(window // 8, MAX_RESERVED))
-
-
 class Player:
     """After `play`, its fields and its meter's are the results."""
 
@@ -53,14 +51,13 @@ class Player:
     def __init__(
         self,
         prepared: PreparedLog,
-        writers: Writers,
-        given: Assumptions,
+        writers: SummaryWriters,
         stack: Sequence[Strategy] = (),
         window: int = NO_LIMIT,
     ) -> None:
         self.prepared, self.window = prepared, window
-        self._writers, self._given, self._stack = writers, given, stack
-        lead = ModelInfo("", "", window, reserved_in(window, given))
+        self._writers, self._stack = writers, stack
+        lead = ModelInfo("", "", window, prepared.given.reserved_in(window))
         self.meter = ReplayMeter(prepared, writers, cast(Model, self), lead, self._summary_tokens)
         self.played: list[Played] = []
         self.stop: Stop | None = None
@@ -96,10 +93,12 @@ class Player:
 
     def branch(self, stack: Sequence[Strategy], window: int) -> "Player":
         """A player that goes on from just before this turn, with strategies that have not acted yet."""
-        other = Player(self.prepared, self._writers, self._given, stack, window)
+        other = Player(self.prepared, self._writers, stack, window)
         other.meter.continue_from(self.meter)
         other.context = self.context.branch(other.meter, stack, window)
-        other.played, other._recorded, other._place = list(self.played), list(self._recorded), self._place
+        other.played = list(self.played)
+        other._recorded = list(self._recorded)
+        other._place = self._place
         return other
 
     def count(self, part: Message | ToolSpec | str) -> int:
@@ -111,10 +110,11 @@ class Player:
         return 0  # it is part of what is unlogged
 
     def _open(self) -> None:
-        log, self._recorded = self.prepared.log, []
+        log = self.prepared.log
+        self._recorded = []
         specs = (UNLOGGED, *log.tools)
         tools = tuple(Tool(spec.name, spec.description, _not_run, spec.parameters) for spec in specs)
-        setup = Setup(log.system, tools=tools, pin_first=self._given.pin_first)
+        setup = Setup(log.system, tools=tools, pin_first=self.prepared.given.pin_first)
         self.context = AgentContext(self.meter, self._stack, setup, self.window, _no_subagents)
         offered, own = ({tool.name for tool in some} for some in (self.context.view.tools, specs))
         if own - offered:
@@ -133,7 +133,8 @@ class Player:
             self.context.add_request(entry.message.content, interrupts=working)
 
     def _take_turn(self, entry: Entry) -> None:
-        meter, reply, usage = self.meter, entry.message, entry.call.usage if entry.call else None
+        meter, reply = self.meter, entry.message
+        usage = entry.call.usage if entry.call else None
         view = self.context.next_view()
         meter.charge_as_logged(view, usage.output if usage else meter.counter(reply))
         acts = len(meter.trace.acts)
@@ -151,7 +152,8 @@ class Player:
         asked = [s.allowance(ctx) - ctx.count(s.wrap("")) for s in self._stack if isinstance(s, Summarising)]
         replaced = view.blocks if purpose == "brief" else view.blocks[:-1]
         history = sum(ctx.count(*block) for block in replaced if not view.is_pinned(block))
-        return min(*asked, ctx.reserved, self._given.summary_tokens or ctx.reserved, max(history // 2, 1))
+        expected = self.prepared.given.summary_tokens or ctx.reserved
+        return min(*asked, ctx.reserved, expected, max(history // 2, 1))
 
 
 def _no_subagents(request: str, setup: Setup) -> Result:
@@ -160,3 +162,36 @@ def _no_subagents(request: str, setup: Setup) -> Result:
 
 def _not_run(*_: Any, **__: Any) -> str:
     raise NotReplayable("it runs the agent's tools, which a log cannot do")
+
+
+def waits(stack: Sequence[Strategy]) -> bool:
+    """Whether the strategies do nothing at all until one of them is due."""
+    kinds = [type(strategy) for strategy in stack]
+    return not refusal_outside_loop(stack) and all(
+        (kind.open, kind.admit, kind.before_request)
+        == (Strategy.open, Strategy.admit, Strategy.before_request)
+        and kind.due in PLAIN_TRIGGERS
+        for kind in kinds
+    )
+
+
+def play_with_branches(uncut: Player, arms: dict[str, tuple[Sequence[Strategy], int]]) -> dict[str, Player]:
+    """Most arms send what the uncut log sends until they first cut, so that stretch is played once for all.
+
+    Each arm is a stack that `waits` and its window. It gets a player where it first differs from `uncut`.
+    """
+    waiting = dict(arms)
+    branches = {}
+
+    def branch_those_due() -> None:
+        context = uncut.context
+        own_budget, size = context.budget, context.count(context.view)
+        for name, (stack, window) in list(waiting.items()):
+            context.budget = window - uncut.prepared.given.reserved_in(window)
+            if size > context.budget or any(strategy.due(context.view, context) for strategy in stack):
+                branches[name] = uncut.branch(stack, window)
+                del waiting[name]
+        context.budget = own_budget
+
+    uncut.play(branch_those_due)
+    return branches

@@ -1,23 +1,74 @@
 """Token counts in the provider's own units, anchored to the usage that a log recorded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from context_trials.harness.core.messages import Message, ToolSpec
+from context_trials.harness.core.messages import Message, ToolSpec, View
+from context_trials.harness.core.model import Counter
 from context_trials.harness.core.pricing import Usage
-from context_trials.harness.logs.log import Log, Recorded
-from context_trials.harness.logs.usage import split
+from context_trials.harness.logs.log import Log, LoggedCall, split
+from context_trials.harness.models.api import COUNT_CHUNK, COUNTING_ONLY, ApiModel
+from context_trials.harness.models.shipped import encoding
 
 Part = Message | ToolSpec
-Count = Callable[[Part | str], int]
 # Stands for what is billed in every request and is not in the log: the system prompt, the tool schemas.
 UNLOGGED = ToolSpec("unlogged", "")
 
 
-class Step(NamedTuple):
+class _Tokenizer(ApiModel):
+    def count(self, part: Message | ToolSpec | str) -> int:
+        if isinstance(part, str):
+            return sum(
+                _count_chunk(part[start : start + COUNT_CHUNK]) for start in range(0, len(part), COUNT_CHUNK)
+            )
+        return super().count(part)
+
+
+@lru_cache(maxsize=1024)
+def _count_chunk(text: str) -> int:
+    return len(encoding().encode_ordinary(text))
+
+
+count = _Tokenizer(name=COUNTING_ONLY).count
+
+
+class GrowingCounter(Counter):
+    """A view grows only at its end, so this keeps the last view's counts, and counts only what is added."""
+
+    _last = View("")
+    _tokens: list[int] | None = None
+    _total: tuple[View, int] | None = None
+
+    def __call__(self, *parts: View | Message | ToolSpec | str) -> int:
+        """Every arm asks for the size of the same view, several times in a turn."""
+        if len(parts) != 1 or not isinstance(parts[0], View):
+            return super().__call__(*parts)
+        if self._total is None or self._total[0] is not parts[0]:
+            self._total = parts[0], super().__call__(*parts)
+        return self._total[1]
+
+    def resize(self, sizes: dict[str, int]) -> None:
+        self.known.update(sizes)
+        self._tokens = self._total = None
+
+    def each(self, view: View) -> list[int]:
+        last, tokens = self._last, self._tokens
+        if view is last and tokens:
+            return tokens
+        known = len(last.messages)
+        same_head = view.system == last.system and view.tools == last.tools
+        if tokens and same_head and view.messages[:known] == last.messages:
+            tokens = [*tokens, *map(self._part, view.messages[known:])]
+        else:
+            tokens = super().each(view)
+        self._last, self._tokens = view, tokens
+        return tokens
+
+
+class PromptChange(NamedTuple):
     """One call's prompt, as a change from the prompt before."""
 
     added: list[Message]
@@ -33,11 +84,8 @@ class Sizes:
     always adds up to the record. Text that the log never sent, such as a stub, is our count times `scale`.
     """
 
-    def __init__(self, log: Log, count: Count) -> None:
-        self._count = count
-        self._media = {
-            entry.message.digest: entry.media_tokens for entry in log.entries if entry.media_tokens
-        }
+    def __init__(self, log: Log) -> None:
+        self._media = {e.message.digest: e.media_tokens for e in log.entries if e.media_tokens}
         self._ours: dict[str, int] = {}
         self.steps = _steps(log)
         self.fixed: list[Part] = [UNLOGGED, *log.tools]
@@ -72,9 +120,9 @@ class Sizes:
 
     def ours(self, part: Part | str) -> int:
         if isinstance(part, str):
-            return self._count(part)
+            return count(part)
         if part.digest not in self._ours:
-            self._ours[part.digest] = self._count(part) + self._media.get(part.digest, 0)
+            self._ours[part.digest] = count(part) + self._media.get(part.digest, 0)
         return self._ours[part.digest]
 
     def scaled(self, part: Part | str, original: Message | None = None) -> int:
@@ -98,7 +146,7 @@ class Sizes:
         self._set({UNLOGGED.digest: self.known.get(UNLOGGED.digest, 0)})
         self._estimate(unsized)
 
-    def _fit(self, turn: int, step: Step, history: Sequence[Part], unsized: Sequence[Part]) -> None:
+    def _fit(self, turn: int, step: PromptChange, history: Sequence[Part], unsized: Sequence[Part]) -> None:
         """Size the parts that are new, so that the prompt adds up to what was recorded."""
         prompt, now = [*self.fixed, *history], self._now
         if UNLOGGED.digest not in now:
@@ -112,19 +160,20 @@ class Sizes:
             self.shrank += growth < 0
             self._estimate(new)
             fixed = self._sum(self.fixed)
-            parts, room = (
-                (history, step.recorded - fixed) if step.recorded > fixed else (prompt, step.recorded)
-            )
+            parts, room = history, step.recorded - fixed
+            if room <= 0:  # the fixed prompt shrank too
+                parts, room = prompt, step.recorded
             factor = room / self._sum(parts)
             changed = {part.digest: max(1, round(now[part.digest] * factor)) for part in parts}
             now |= changed
         self._estimate(unsized)  # those from before a restart
         if rest := step.recorded - self._sum(prompt):  # from rounding, or from a message that was repeated
-            now[UNLOGGED.digest] = changed[UNLOGGED.digest] = now[UNLOGGED.digest] + rest
+            now[UNLOGGED.digest] += rest
+            changed[UNLOGGED.digest] = now[UNLOGGED.digest]
         if changed:
             self.resized[turn] = changed
 
-    def _share(self, parts: Sequence[Part], total: int, step: Step) -> None:
+    def _share(self, parts: Sequence[Part], total: int, step: PromptChange) -> None:
         weights = [max(1.0, self.ours(part) * self.scale) for part in parts]
         if step.thought and parts and parts[0] is step.added[0]:
             # Logs hide most thinking. If the growth has room for it, it came back with its reply.
@@ -146,9 +195,9 @@ class Sizes:
         return sum(self._now[part.digest] for part in parts)
 
 
-def with_total_spread(log: Log, total: Recorded, count: Count) -> Log:
+def with_total_spread(log: Log, total: LoggedCall) -> Log:
     """Give each call its share of a log's total usage and cost, in proportion to our own counts."""
-    sizes = Sizes(log, count)
+    sizes = Sizes(log)
     prompts = list(accumulate(sum(map(sizes.ours, step.added)) for step in sizes.steps))
     replies = [sizes.ours(entry.message) for entry in log.entries if entry.call]
     usage = total.usage or Usage()
@@ -159,15 +208,14 @@ def with_total_spread(log: Log, total: Recorded, count: Count) -> Log:
         if entry.call:
             sent, received = next(shares)
             usd = total.usd and total.usd * sent / usage.input
-            entries[place] = replace(
-                entry, call=replace(entry.call, usage=Usage(sent, output=received), usd=usd)
-            )
+            call = replace(entry.call, usage=Usage(sent, output=received), usd=usd)
+            entries[place] = replace(entry, call=call)
     oddities = {**log.oddities, "calls whose usage is a share of the log's total": len(inputs)}
     return replace(log, entries=tuple(entries), oddities=oddities, total=None)
 
 
-def _steps(log: Log) -> list[Step]:
-    steps: list[Step] = []
+def _steps(log: Log) -> list[PromptChange]:
+    steps: list[PromptChange] = []
     added: list[Message] = []
     restart, thought = False, 0
     for entry in log.entries:
@@ -175,7 +223,7 @@ def _steps(log: Log) -> list[Step]:
             added, restart, thought = [], True, 0
         if entry.call:
             usage = entry.call.usage or Usage()
-            steps.append(Step(added, usage.input, restart, thought))
+            steps.append(PromptChange(added, usage.input, restart, thought))
             added, restart, thought = [], False, usage.output if entry.message.thinking else 0
         added.append(entry.message)
     return steps

@@ -1,0 +1,1 @@
+"""Price each strategy on the logs of other agents, with the recorded actions held fixed."""
