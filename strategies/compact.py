@@ -1,7 +1,6 @@
 """Summarise older history, without knowing what comes next. The bet: a summary is good enough."""
 
 from dataclasses import field
-from typing import ClassVar
 
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.settings import only_with, settings
@@ -13,8 +12,6 @@ from context_trials.strategies.summariser import Summariser
 @settings
 class Compact(Summariser):
     """The summary and the recent turns replace the history. Each summary sees the one before."""
-
-    prompt_section: ClassVar[str] = "compact"
 
     system: str = prompt_field("compact", "system")
     prompt: str = prompt_field("compact", "prompt")

@@ -20,7 +20,6 @@ class Handoff(Summariser):
     """
 
     unused_settings: ClassVar[tuple[str, ...]] = ("target",)
-    prompt_section: ClassVar[str] = "handoff"
 
     boundary_trigger: float = 0.7
     system: str = prompt_field("handoff", "system")

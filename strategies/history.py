@@ -16,6 +16,7 @@ NAME = "search_history"
 class History(Strategy):
     """It cuts nothing, so stack it with a strategy that does."""
 
+    stored_as = "History"
     page: Share = 0.1  # of the input budget: the most that one search returns
     note: str = prompt_field("history", "note")
 

@@ -20,6 +20,7 @@ class LangChain(Framework):
 class LangChainSummary(LangChain):
     """`SummarizationMiddleware`: a summary replaces all but the newest messages."""
 
+    stored_as = "LangChainSummary"
     keep_messages: PositiveInt | None = None  # None: the library's default
 
     def run_library(self, view: View, ctx: Context) -> list[Message]:
@@ -32,6 +33,7 @@ class LangChainSummary(LangChain):
 class LangChainClear(LangChain):
     """`ContextEditingMiddleware` with `ClearToolUsesEdit`: all but the newest tool results are cleared."""
 
+    stored_as = "LangChainClear"
     keep_results: NonNegativeInt | None = None  # None: the library's default
 
     def due(self, view: View, ctx: Context) -> bool:

@@ -30,6 +30,7 @@ class Note(NamedTuple):
 class Memory(Strategy):
     """Between conversations a model takes notes, which go into the system prompt. It cuts nothing."""
 
+    stored_as = "Memory"
     own_loop_only: ClassVar[str] = "must be told when one conversation ends and the next begins"
 
     expire_after: PositiveInt = 100  # a note is shown in this many later conversations

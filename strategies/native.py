@@ -7,3 +7,5 @@ from context_trials.harness.core.strategy import AgentCompaction
 @settings
 class Native(AgentCompaction):
     """The harness knows it by its base class."""
+
+    stored_as = "Native"

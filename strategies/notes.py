@@ -12,6 +12,7 @@ from context_trials.strategies.prompts import prompt_field
 class Notes(Strategy):
     """It cuts nothing. The file is no part of the workspace, so it reaches no check and no patch."""
 
+    stored_as = "Notes"
     note: str = prompt_field("notes", "note")
 
     def open(self, setup: Setup, ctx: Context) -> Setup:

@@ -26,6 +26,7 @@ class Preload(Strategy):
     named: those that the first request names, and the signatures in the Python modules that they import.
     """
 
+    stored_as = "Preload"
     files: Literal["all", "named"] = "all"
 
     def open(self, setup: Setup, ctx: Context) -> Setup:

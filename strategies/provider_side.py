@@ -30,6 +30,7 @@ class ProviderSide(Strategy):
 class AnthropicClear(ProviderSide):
     """Context editing: every request holds the whole history, and the server clears old tool results."""
 
+    stored_as = "AnthropicClear"
     feature: ClassVar[str] = "anthropic-clear"
     needs: ClassVar[str] = "an anthropic/ model with context editing, which is Claude 4 or later"
 
@@ -83,6 +84,7 @@ class ProviderCompact(ProviderSide):
 
 @settings
 class AnthropicCompact(ProviderCompact):
+    stored_as = "AnthropicCompact"
     feature: ClassVar[str] = "anthropic-compact"
     needs: ClassVar[str] = "an anthropic/ model with compaction on demand, such as claude-haiku-5-5"
     keeps_requests: ClassVar[bool] = False
@@ -90,6 +92,7 @@ class AnthropicCompact(ProviderCompact):
 
 @settings
 class OpenAICompact(ProviderCompact):
+    stored_as = "OpenAICompact"
     feature: ClassVar[str] = "openai-compact"
     needs: ClassVar[str] = "an openai/ model on the Responses API, such as gpt-6-luna"
     keeps_requests: ClassVar[bool] = True

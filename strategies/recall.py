@@ -17,6 +17,7 @@ from context_trials.strategies.sliding import Sliding
 class Recall(Sliding):
     """It cuts as `sliding` does. After another strategy in a stack, it searches what that one cut."""
 
+    stored_as = "Recall"
     top: PositiveInt = 5  # the most passages for one request
     share: Share = 0.1  # of the input budget: the most that they may take
     passage_chars: PositiveInt = 400

@@ -11,6 +11,7 @@ from context_trials.strategies.prompts import fill, prompt_field
 class Rules(Strategy):
     """It cuts nothing, so stack it under a strategy that does."""
 
+    stored_as = "Rules"
     pinned: bool = False  # the rules stay word for word. Otherwise they are history like any other
     wording: str = prompt_field("rules", "wording")  # with {rule}
 

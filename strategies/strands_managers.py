@@ -22,6 +22,7 @@ class Strands(Framework):
 class StrandsSliding(Strands):
     """`SlidingWindowConversationManager`: it shortens old tool results, and then drops old messages."""
 
+    stored_as = "StrandsSliding"
     keep_messages: PositiveInt | None = None  # its `window_size`. None: the library's default
 
     def due(self, view: View, ctx: Context) -> bool:
@@ -38,6 +39,7 @@ class StrandsSliding(Strands):
 class StrandsSummary(Strands):
     """`SummarizingConversationManager`: a summary replaces the oldest part of the history."""
 
+    stored_as = "StrandsSummary"
     keep_messages: NonNegativeInt | None = None  # its `preserve_recent_messages`. None: the library's default
 
     def run_library(self, view: View, ctx: Context) -> list[Message]:

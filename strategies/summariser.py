@@ -2,17 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from dataclasses import field, replace
-from typing import ClassVar
 
 from pydantic import PositiveInt
 
 from context_trials.harness.core.errors import Overflow, RequestRejected, StrategyError
 from context_trials.harness.core.messages import Block, Message, View
 from context_trials.harness.core.settings import Share, only_with, settings
-from context_trials.harness.core.strategy import Context, Strategy
-from context_trials.strategies.prompts import fill, named_prompts, prompt_field
+from context_trials.harness.core.strategy import Context
+from context_trials.strategies.prompts import fill, prompt_field
 from context_trials.strategies.threshold import Threshold
 
 WORDS_PER_TOKEN = 0.6
@@ -27,8 +25,6 @@ class UnwantedCall(StrategyError):
 @settings
 class Summariser(Threshold):
     """It asks in the live thread, which the provider has cached, or else quotes the history in a new one."""
-
-    prompt_section: ClassVar[str] = ""  # in configs/prompts
 
     system: str  # of a request that quotes the history
     prompt: str  # with {words}. With {history}, it is always quoted
@@ -46,14 +42,6 @@ class Summariser(Threshold):
 
     def helper_models(self) -> Sequence[str]:
         return [self.model] if self.model else []
-
-    def with_earlier_defaults(self) -> Strategy:
-        standard, quoted = (
-            named_prompts(name).get(self.prompt_section, {}) for name in ("standard", "quoted")
-        )
-        earlier = copy(self)  # not `replace`, since a user's subclass may take other arguments
-        vars(earlier).update({k: text for k, text in quoted.items() if getattr(self, k) == standard[k]})
-        return earlier
 
     def allowance(self, ctx: Context) -> int:
         """The tokens to expect of the text, as a message."""

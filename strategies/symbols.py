@@ -21,6 +21,8 @@ class Symbols(Strategy):
     So they do not tell apart two symbols of one name, and take a line inside a long string for code.
     """
 
+    stored_as = "Symbols"
+
     def open(self, setup: Setup, ctx: Context) -> Setup:
         if (search := setup.callable.get("search")) is None:
             return setup

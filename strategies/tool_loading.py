@@ -26,6 +26,7 @@ class ToolLoading(Strategy):
     results: an index is sent, and a schema arrives as a tool result, as under `lazy-load`.
     """
 
+    stored_as = "ToolLoading"
     schemas: Literal["masked", "prefix", "results"] = "results"
     at_a_time: PositiveInt = 5  # how many a mask leaves callable
     mask_note: str = prompt_field("tools", "mask_note")

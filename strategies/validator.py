@@ -20,6 +20,7 @@ _APPROVAL = re.compile(r"(?:^|[.:!] )[ *#`]*approved[*`]*(?:[.!]|\s*$)", re.IGNO
 class Validator(Strategy):
     """The reviewer has the task's tools on a copy of the workspace, so it can test but cannot repair."""
 
+    stored_as = "Validator"
     own_loop_only: ClassVar[str] = "reads the workspace, and sends the agent back to work before a step ends"
 
     fresh: bool = True  # False is the control: the builder reviews its change in its own context

@@ -15,6 +15,7 @@ from context_trials.strategies.subagent import TASKS, check_tasks
 class Worktrees(Strategy):
     """The lead keeps its own tools, which it needs to resolve a conflict. It cuts nothing."""
 
+    stored_as = "Worktrees"
     own_loop_only: ClassVar[str] = "runs child agents on copies of the workspace"
 
     note: str = prompt_field("worktrees", "note")

@@ -20,6 +20,7 @@ MENTIONS = 3  # other modules that name a function of the chain in a comment, wh
 class Reads:
     """It only measures. The answer decides whether the step is passed."""
 
+    stored_as = "Reads"
     needed: tuple[str, ...]
 
     def __call__(self, attempt: Attempt) -> Grade:

@@ -12,6 +12,7 @@ MODIFIED_AT = 946_684_800
 
 @dataclass(frozen=True)
 class File:
+    stored_as = "File"
     data: bytes  # for a link, the path that it holds
     kind: Literal["plain", "executable", "link"] = "plain"
 

@@ -19,6 +19,7 @@ class Agent:
 class Recipe(Agent):
     """How to run an outside agent. docs/agents.md lists the variables that its shell lines can use."""
 
+    stored_as = "Recipe"
     # Raise this when the same recipe would send other requests: old episodes then become stale.
     version: ClassVar[int] = 1
 

@@ -21,6 +21,7 @@ Snapshot = Mapping[str, tuple[int, ...]]  # by path: its mode, and what shows th
 
 @dataclass(frozen=True)
 class Change:
+    stored_as = "Change"
     kind: Literal["file", "folder", "link", "removed"]
     data: str = ""  # a file's bytes or a link's target, compressed and in base 64
     mode: int = 0

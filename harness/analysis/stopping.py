@@ -21,15 +21,15 @@ from context_trials.harness.store.schema import Cell, Stopping
 
 MIN_CHANCE = 0.05  # an arm runs on while it has this chance of being picked by the last look
 MIN_IDLE_TASKS = 20  # that a strategy gets in which to act
-# `verify` compares these words, so keep them.
-IDLE = "it never acted"
-WORSE = "shown to lose more than the margin"
-PICKED = "it is the pick"
-DEARER = "it costs more than the pick"
-OUTDONE = "it is unlikely to be shown cheaper, and the pick is shown to be better"
-NO_CHEAPER = "shown to be no cheaper, and unlikely to be shown better"
-UNLIKELY = "unlikely to be picked even with every task"
-NOT_NEEDED = "no arm is left to compare with it"
+# The codes that a run folder stores. `STOP_REASONS` has their words.
+IDLE = "idle"
+WORSE = "worse"
+PICKED = "picked"
+DEARER = "dearer"
+OUTDONE = "outdone"
+NO_CHEAPER = "no_cheaper"
+UNLIKELY = "unlikely"
+NOT_NEEDED = "not_needed"
 
 
 def with_stopping(folder: RunFolder, cells: Sequence[Cell]) -> list[Cell]:

@@ -51,7 +51,7 @@ def run_tables(folder: RunFolder, every_hit: bool = False) -> dict[str, pd.DataF
 def stopping_table(cells: Iterable[Cell]) -> pd.DataFrame:
     """A row for each arm of a study with `stop_early`. It has a reason if it was dropped."""
     rows = [
-        (*cell.names, arm, stopping.tasks[arm], len(cell.tasks), stopping.reasons.get(arm, ""))
+        (*cell.names, arm, stopping.tasks[arm], len(cell.tasks), stopping.explain(arm))
         for cell in cells
         if (stopping := cell.stopping)
         for arm in cell.arms

@@ -51,7 +51,7 @@ class Progress(Observer):
         if not (before.stopping and after.stopping):
             return
         for arm in after.arms:
-            was, why = before.stopping.reasons.get(arm), after.stopping.reasons.get(arm)
+            was, why = before.stopping.explain(arm), after.stopping.explain(arm)
             where = f"{arm} ({after.condition})" if after.condition else arm
             if bool(was) != bool(why):
                 self.bar.clear()

@@ -13,7 +13,7 @@ from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.notices import dollars, first_few, notify
 from context_trials.harness.core.process import stopping
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import FORMAT, Cell
+from context_trials.harness.store.schema import Cell
 from context_trials.harness.study.backlog import backlog
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import Plan, Study, make_plans
@@ -22,10 +22,6 @@ from context_trials.harness.study.provenance import this_launch
 from context_trials.harness.study.unit import Executor
 
 BUDGET_ROOM = 1.25  # a suggested budget, over the cost that the finished episodes predict
-UPGRADING = (
-    "An earlier version made this folder, so its episodes are played again from the journal and regraded. "
-    "No recorded reply is paid for again. A hosted model is called only where a request now differs."
-)
 
 
 @dataclass(frozen=True)
@@ -63,8 +59,6 @@ def run_studies(
     folder = RunFolder(out)
     identities = Identities(folder)
     plans = make_plans(studies, identities, budget_usd)
-    if identities.upgrade and folder.manifest.format < FORMAT:
-        notify(UPGRADING)
     cells, launch = [plan.cell for plan in plans], this_launch(overrides)
     earlier = folder.cells
     observer = observer or Observer()
@@ -79,7 +73,7 @@ def run_studies(
 
     with (
         (executor or Executor()).started(plans, concurrency) as (run_unit, threads),
-        folder.launched(launch, cells, identities.upgrade),
+        folder.launched(launch, cells, identities.names.upgrade),
     ):
         _name_dropped_arms(earlier, folder.manifest.cells)
         pool = WorkerPool(folder, run_unit, budget_usd, observer, launch.commit)

@@ -20,7 +20,6 @@ from context_trials.harness.core.errors import BadInput, Mismatch
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.outputs import links
 from context_trials.harness.core.files.text import read_csv
-from context_trials.harness.core.renamed import current_name
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.local import LocalModel
 from context_trials.harness.report.content import Content, checked_options
@@ -116,7 +115,7 @@ def _refuse_links(study: Path, itself: bool = False) -> None:
 def _check_publishable(folder: RunFolder) -> None:
     episodes = read_episodes(folder)
     for cell in folder.manifest.cells:
-        if current_name(str(cell.config.get("model", {}).get("_target_"))) not in REAL_MODELS:
+        if str(cell.config.get("model", {}).get("_target_")) not in REAL_MODELS:
             raise Mismatch(f"{cell.model} is neither a hosted nor a local model, so it may be scripted")
         if (seed := cell.config.get("tasks", {}).get("seed")) in TUNING_SEEDS:
             raise Mismatch(f"the suites were tuned with tasks.seed={seed}: publish on another seed")

@@ -13,12 +13,12 @@ from context_trials.harness.context.meter import Models
 from context_trials.harness.core.errors import BadInput, Mismatch, NotRecorded, ProviderError
 from context_trials.harness.core.messages import Message, ToolSpec, View, shared_prefix
 from context_trials.harness.core.model import ModelInfo, Reply
-from context_trials.harness.core.renamed import current_name
 from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.episode.probes import ask_probe, due_probes
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
 from context_trials.harness.store.journal import Journal
+from context_trials.harness.store.migration import recorded_measures
 from context_trials.harness.store.schema import ArmRecord, Episode, Probed, Trace, dump
 from context_trials.harness.study.plan import code_hash
 
@@ -36,7 +36,7 @@ def built_in(layer: Mapping[str, Any]) -> Strategy:
     The settings stay plain data: a `_target_` among them is never followed.
     """
     target = str(layer.get("_target_"))
-    if not _OURS.fullmatch(current_name(target)):
+    if not _OURS.fullmatch(target):
         raise NotReplayed(f"{target:.80} is not built in. If you trust it, pass --trust-code")
     with suppress(BadInput):
         kind = find_class(layer, "strategy")
@@ -53,8 +53,6 @@ def rebuild(arm: ArmRecord, build: Build) -> Sequence[Strategy]:
     except BadInput as error:
         raise NotReplayed(str(error)) from None
     if tuple(map(fingerprint, stack)) != arm.stack:
-        stack = [strategy.with_earlier_defaults() for strategy in stack]
-    if tuple(map(fingerprint, stack)) != arm.stack:
         raise NotReplayed("the strategy's version or settings are not those that ran")
     if arm.code and code_hash(stack) != arm.code:
         raise NotReplayed("its code, or code that it imports, is not that which ran")
@@ -67,7 +65,7 @@ def replay(
     journal: Journal,
     episode: Episode,
     trace: Trace,
-    older: bool,
+    loop: int,
 ) -> None:
     """Raises `Mismatch` unless the loop sends the recorded requests and arrives at the recorded numbers."""
     absent = _NoModel()
@@ -94,25 +92,18 @@ def replay(
             f"request {number + 1} is recorded, but the replay stops first, as {again.stop_reason}"
         )
     numbers = dump(replace(again, probes=_probes(job, episode, absent_models, journal)), whole=True)
-    del numbers["detail"]  # the wording of a message may change
-    del numbers["caching"]  # older records lack it, and `check_totals` has checked it against the calls
-    if older:
-        numbers = _as_format_2(numbers, dump(episode, whole=True))
+    del numbers["caching"]  # a record may lack it, and `check_totals` has checked it against the calls
+    numbers = recorded_measures(numbers, dump(episode, whole=True), loop)
+    # The wording of a message may change.
+    del numbers["detail"]
+    if "warnings" in numbers:
+        now, then = len(numbers.pop("warnings").splitlines()), len(episode.warnings.splitlines())
+        if now != then:
+            raise Mismatch(f"{then} warnings are recorded, but the replay gives {now}")
     check_numbers(episode, numbers, "the replay gives")
     for name in ("parts", "tokens", "transcripts", "calls", "acts", "artifacts"):
         if getattr(trace, name) != getattr(new, name):
             raise Mismatch(f"the recorded {name} are not those of the replay")
-
-
-def _as_format_2(numbers: dict[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what formats 1 and 2 did not record: explanations, marks, and an unpriced model's cache."""
-    unknown = ["cause", "cut_off_replies", "refusals", "warnings"]
-    if recorded["cost_usd"] is None:
-        unknown += ["priced_read_tokens", "priced_write_tokens"]
-    graded = ("reached", "checked", "passed", "score", "turns")
-    steps = zip(recorded["steps"], numbers["steps"], strict=False)
-    numbers["steps"] = tuple(old | {name: new[name] for name in graded} for old, new in steps)
-    return {name: value for name, value in numbers.items() if name not in unknown}
 
 
 def _probes(job: EpisodeSpec, episode: Episode, models: Models, journal: Journal) -> tuple[Probed, ...]:

@@ -24,6 +24,7 @@ from context_trials.harness.store.schema import FORMAT, load
 
 VERDICT_TABLES = ("comparisons", "decision")  # not built again if an earlier method made them
 ROW_NAMES = ("task", "arm", "measure")  # columns that say which row it is
+WORDED = ("reason",)  # columns that put a checked code into words, which may change
 # Compared as text, though a name such as 007 may look like a number.
 TEXTS = {*NAMES, *HASHES, "question", "reply", "expected", "check_output"} - {"trial", "window"}
 
@@ -88,7 +89,7 @@ def _first_difference(found: str, rebuilt: str) -> str | None:
         if len(row) != len(wanted):
             return f"line {rows.line_num}: {len(row)} cells, where the records give {len(wanted)}"
         for name, cell, right in zip(header, row, wanted, strict=True):
-            if cell != right and not (name not in TEXTS and _same_number(cell, right)):
+            if cell != right and name not in WORDED and not (name not in TEXTS and _same_number(cell, right)):
                 names = ", ".join(text for key, text in zip(header, wanted, strict=True) if key in ROW_NAMES)
                 fault = f"{name} is {cell!r:.80}, but the records give {right!r:.80}"
                 return f"line {rows.line_num} ({names}): {fault}"

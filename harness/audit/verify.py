@@ -1,5 +1,6 @@
 """A whole run folder: every hash, every episode, and then the tables."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,6 +31,12 @@ class Verified:
     tables: Sequence[Path] = ()
     torn: int = 0
     unchecked_stops: bool = False  # stop_early went by statistics that have changed since
+
+    def leave_out(self, arm: str, why: str, episode: Episode) -> None:
+        """Its stored requests, grades and tables are still checked."""
+        if re.fullmatch(r"[0-9a-f]{7,40}", episode.commit):
+            why += f". It was run at commit {episode.commit}"
+        self.not_replayed.setdefault(arm, why)
 
 
 def verify(path: Path | str, build: Build = built_in) -> Verified:
@@ -63,13 +70,14 @@ def _check_cell(
 ) -> set[str]:
     """Returns the journals that it read."""
     stacks: dict[str, Sequence[Strategy]] = {}
+    unbuilt: dict[str, str] = {}
     for name, arm in cell.arms.items():
         try:
             if cell.loop > LOOP_VERSION:
                 raise NotReplayed("a later version of the agent loop ran it")
             stacks[name] = rebuild(arm, build)
         except NotReplayed as why:
-            done.not_replayed[name] = str(why)
+            unbuilt[name] = str(why)
     units: set[str] = set()
     read_journal = lru_cache(1)(folder.read_journal)  # a task's arms share one, and come in a row
     for task, trial, name in cell.slots():
@@ -88,15 +96,17 @@ def _check_cell(
                 continue
             trace, outline = _recorded(journal, episode, cell.tasks[task])
             check_totals(episode, trace, journal, cell.models(name))
-            if name in stacks:
+            if name in unbuilt:
+                done.leave_out(name, unbuilt[name], episode)
+            else:
                 arm = cell.arms[name]
                 job = EpisodeSpec(episode.key, outline, trial, cell.terms, arm, stacks[name], episode.commit)
                 try:
-                    replay(job, cell.models(name), journal, episode, trace, cell.loop < LOOP_VERSION)
+                    replay(job, cell.models(name), journal, episode, trace, cell.loop)
                 except Mismatch as error:
                     if cell.loop == LOOP_VERSION:
                         raise
-                    done.not_replayed.setdefault(name, f"an earlier version ran it. On {task}, {error}")
+                    done.leave_out(name, f"an earlier version ran it. On {task}, {error}", episode)
                     continue
                 done.replayed += 1
                 done.requests += len(trace.calls)

@@ -17,6 +17,7 @@ from context_trials.harness.context.meter import Blame, Meter, Oversized
 from context_trials.harness.core.errors import Halt, Overflow, Stop, StrategyError
 from context_trials.harness.core.messages import Message, ToolSpec, View, shared_prefix
 from context_trials.harness.core.model import Reply
+from context_trials.harness.core.settings import kind_of
 from context_trials.harness.core.strategy import Setup, Strategy
 from context_trials.harness.core.tool import Result
 
@@ -301,7 +302,7 @@ class AgentContext:
         return replace(view, messages=(*view.messages[:same], *edited), pinned=self.view.pinned)
 
     def _record(self, kind: str, before: int, after: int, original: str = "") -> None:
-        self._meter.acted(type(self._acting).__name__, kind, before, after, original)
+        self._meter.acted(kind_of(type(self._acting)).rpartition(".")[2], kind, before, after, original)
 
     @contextmanager
     def _blaming(self, strategy: Strategy) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A hash of settings together with the code behind them.
+"""A hash of settings together with the user's code behind them. Our own code has a `version` instead.
 
 `fingerprint` names things in a run folder and may never change. This goes further, to decide whether a
 recorded result still holds: it covers default arguments, partials, closures, code that was typed into a
@@ -19,17 +19,11 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from context_trials.harness.core.renamed import recorded_name
-from context_trials.harness.core.settings import INCIDENTAL, digest
+from context_trials.harness.core.settings import INCIDENTAL, digest, kind_of
 
 PLAIN = (str, int, float, bool, type(None))
 # Of the members of a class that start with two underscores, these are written by people.
 SPECIAL_METHODS = ("__init__", "__post_init__", "__call__")
-
-
-def source_hash(module: str) -> str:
-    """Of one module's file. It is empty where there is none."""
-    return _read_module(module)[0]
 
 
 def package_of(code: object) -> list[str]:
@@ -47,7 +41,7 @@ class ContentHasher:
         self._known: dict[tuple[str, tuple[str, ...]], list[str]] = {}
 
     def __call__(self, *values: object, packages: Iterable[str] = ()) -> str:
-        """The code of `packages` is covered like the user's own, even where it is ours or is installed."""
+        """The code of `packages` is covered like the user's own, even where it is installed."""
         self._packages = tuple(sorted({f"{package}." for package in packages}))
         return digest(json.dumps(self.describe(values)))
 
@@ -85,7 +79,7 @@ class ContentHasher:
         if isinstance(value, type):
             return [
                 self._class(kind) for kind in value.__mro__ if self._is_users(kind.__module__)
-            ] or recorded_name(value)
+            ] or kind_of(value)
         if isinstance(value, property):
             return self.describe(value.fget)
         if isinstance(value, functools.cached_property):
@@ -121,7 +115,7 @@ class ContentHasher:
             return self.describe(parts)
         names = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
         used = {name: function.__globals__[name] for name in names if not name.startswith("__")}
-        if source_hash(module):
+        if _read_module(module)[0]:
             # The file says the rest. Its lists and objects may be state that changes as the code runs.
             used = {name: item for name, item in used.items() if isinstance(item, PLAIN)}
             if function.__name__ != "<lambda>":
@@ -131,8 +125,6 @@ class ContentHasher:
         return self.describe([*parts, used, code])
 
     def _class(self, kind: type) -> object:
-        if kind.__module__.startswith("context_trials."):
-            return [kind.__qualname__, self._sources(kind.__module__)]
         members = {
             name: member
             for name, member in vars(kind).items()

@@ -10,6 +10,7 @@ from context_trials.harness.core.settings import INCIDENTAL, only_with, settings
 
 @settings
 class EpisodeSettings:
+    stored_as = "Terms"
     system_prompt: str = ""
     seed: int = 0
     pin_first: NonNegativeInt = 0

@@ -65,6 +65,7 @@ class Message:
 class ToolSpec:
     """What a model is told about a tool."""
 
+    stored_as = "ToolSpec"
     name: str
     description: str
     parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})

@@ -13,6 +13,7 @@ from context_trials.harness.core.settings import CONTENT_ONLY, digest
 class ModelInfo:
     """All that the loop knows of a model. It is stored with the run, so a replay needs no model."""
 
+    stored_as = "ModelInfo"
     name: str
     hash: str  # of every setting that can change a reply
     context_limit: int

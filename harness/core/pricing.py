@@ -65,6 +65,7 @@ class Usage:
 class Rates:
     """Dollars per million tokens."""
 
+    stored_as = "Rates"
     input: float
     output: float
     cache_read: float
@@ -73,6 +74,7 @@ class Rates:
 
 @dataclass(frozen=True)
 class Prices:
+    stored_as = "Prices"
     rates: Rates
     cache: CacheRule = "none"
     cache_minimum: int = 1024  # the shortest prefix that is cached

@@ -12,15 +12,12 @@ from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
 
-from context_trials.harness.core.renamed import recorded_name
-
 T = TypeVar("T")
 
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 # Field metadata for what changes no result, such as a key or a timeout.
 INCIDENTAL = {"incidental": True}
-# Field metadata for what `content_hash` covers and `fingerprint` does not. Released run folders are found by
-# their fingerprints, so a field that is added to a task or a model's record must not change those.
+# Field metadata for what only `ContentHasher` covers: it can make a result stale, but renames no record.
 CONTENT_ONLY = {"content_only": True}
 
 
@@ -56,8 +53,17 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(data.encode(errors="surrogatepass")).hexdigest()[:20]
 
 
+def kind_of(cls: type) -> str:
+    """The name under which a class is hashed and recorded.
+
+    A public class has its own name, which never changes. Any other class of ours that reaches a run folder
+    declares `stored_as`, so that it can be renamed. A subclass does not inherit that.
+    """
+    return str(vars(cls).get("stored_as", cls.__qualname__))
+
+
 def fingerprint(*values: object) -> str:
-    """A hash of settings. It covers the source of a user's own classes and functions.
+    """A hash of each value's kind, `version` and settings, and of the source of a user's own code.
 
     Fields that are None are left out, so that a new optional setting keeps old episodes current.
     """
@@ -75,7 +81,7 @@ def _describe(value: Any) -> object:
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         return [value.__qualname__, _own_source(value), [item for item in captured if item is not value]]
     if isinstance(value, type):
-        return [value.__qualname__, _own_source(value)]
+        return [kind_of(value), _own_source(value)]
     if dataclasses.is_dataclass(value):
         known = dataclasses.fields(value)
         off = [field.name for field in known if _at_default(value, field)]
@@ -90,7 +96,7 @@ def _describe(value: Any) -> object:
         names = [name for name in vars(value) if not name.startswith("_")]
     fields = {name: getattr(value, name) for name in names if getattr(value, name) is not None}
     sources = [source for cls in type(value).__mro__ if (source := _own_source(cls))]
-    return [recorded_name(type(value)), getattr(value, "version", None), sources, fields]
+    return [kind_of(type(value)), getattr(value, "version", None), sources, fields]
 
 
 def _at_default(value: object, field: "dataclasses.Field[Any]") -> bool:

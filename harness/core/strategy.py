@@ -147,10 +147,6 @@ class Strategy:
         """What it needs and lacks, such as a library. `model` is None where the requests are not ours."""
         return ""
 
-    def with_earlier_defaults(self) -> "Strategy":
-        """Itself with the defaults of an earlier release, so that a run folder of that release resumes."""
-        return self
-
 
 def overrides(strategy: Strategy, hook: str) -> bool:
     return getattr(type(strategy), hook) is not getattr(Strategy, hook)

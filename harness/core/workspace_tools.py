@@ -105,6 +105,7 @@ def bash(workspace: Workspace, command: str) -> Result:
 class Command:
     """A user's tool that is a shell command. Arguments arrive as shell variables, so they stay text."""
 
+    stored_as = "Command"
     script: str
 
     def __call__(self, workspace: Workspace, /, **arguments: object) -> Result:

@@ -54,6 +54,7 @@ REBUILT_DIFFERENTLY = (
 class TaskKeys:
     """The hashes under which a task's replies, tool results and grades are journalled."""
 
+    stored_as = "TaskKeys"
     seed: str = ""
     workspace: str = ""
     # For each step: of its whole grade, of its check alone, and of its grader alone.

@@ -26,6 +26,7 @@ DEFAULT_REVISION = "31b70e2e869a7173562077fd711b654946d38674"
 
 @settings
 class LocalModel:
+    stored_as = "LocalModel"
     version: ClassVar[int] = 1
     one_at_a_time: ClassVar[bool] = True
     extra: ClassVar[str] = "local"

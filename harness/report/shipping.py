@@ -16,9 +16,7 @@ from pydantic_core import to_jsonable_python
 from context_trials.harness.analysis.pairing import BASELINES
 from context_trials.harness.config.defaults import class_defaults
 from context_trials.harness.config.sweep import CLASS_PATH, expand
-from context_trials.harness.core.renamed import current_name
 from context_trials.harness.core.secrets import HIDDEN
-from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import AgentCompaction, Strategy
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.proxy.vendors import origin_for
@@ -26,7 +24,7 @@ from context_trials.harness.store.schema import ArmRecord, Cell
 from context_trials.strategies.subagent import Subagent
 
 Layer = Mapping[str, Any]  # one strategy of a stack: its `_target_`, and its settings as plain data
-PROMPT_SETS = ("standard", "small", "quoted")
+PROMPT_SETS = ("standard", "small")
 # What these strategies work on comes from a task, and a `Conversation` has none.
 FROM_THE_TASK = {"preload": "files", "symbols": "files", "rules": "rules", "tools": "catalogue of tools"}
 
@@ -102,13 +100,10 @@ def stack_overrides(layers: Sequence[Layer]) -> list[str] | None:
 
 
 def _as_tested(arm: ArmRecord) -> list[Layer]:
-    """With the defaults of the release that ran it, and with each helper model by its provider's name."""
+    """With each helper model by its provider's name."""
     layers = []
-    for layer, recorded in zip(arm.config, arm.stack, strict=False):
-        built = _built_in(layer)
-        if built and fingerprint(built) != recorded == fingerprint(built.with_earlier_defaults()):
-            layer = {"_target_": layer["_target_"], **_settings(built.with_earlier_defaults())}
-        if built and layer.get("model") in arm.helpers:
+    for layer in arm.config:
+        if _built_in(layer) and layer.get("model") in arm.helpers:
             layer = {**layer, "model": arm.helpers[layer["model"]].name}
         layers.append(layer)
     return layers
@@ -144,7 +139,7 @@ def _conversation(layers: Sequence[Layer], limits: Sequence[str], cell: Cell | N
     imports = ["from context_trials import Conversation"]
 
     def call(target: str, settings: Mapping[str, Any]) -> str:
-        module, _, name = current_name(target).rpartition(".")
+        module, _, name = target.rpartition(".")
         imports.append(f"from {module} import {name}")
         return f"{name}({', '.join(f'{key}={python(value)}' for key, value in settings.items())})"
 
@@ -257,7 +252,7 @@ def _can_be_written(layer: Layer) -> bool:
 
 def _target(layer: Layer) -> str:
     """The class's full path, also where the config names it as `context_trials.Prune`."""
-    target = current_name(str(layer.get("_target_")))
+    target = str(layer.get("_target_"))
     exported = {f"context_trials.{path.rpartition('.')[2]}": path for path in _config_names()}
     return exported.get(target, target)
 

@@ -30,6 +30,7 @@ REGISTRY_SETTINGS = ("etc/npmrc", "pip.conf")
 
 @settings
 class Bubblewrap(Sandbox):
+    stored_as = "Bubblewrap"
     readable: tuple[Path, ...] = ()  # such as a toolchain. The `bin` folder of each joins PATH
     memory: Size = field(default="8g", metadata=only_with("memory"))
     processes: PositiveInt = field(default=4096, metadata=only_with("processes"))

@@ -33,6 +33,7 @@ ENGINE_SECONDS = 600  # for one answer of the engine, which may be unpacking a l
 
 @settings
 class Docker(Sandbox):
+    stored_as = "Docker"
     extra: ClassVar[str] = "docker"
 
     image: str = "python:3.11-slim"  # for tasks that name none. It needs bash

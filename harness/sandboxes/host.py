@@ -14,6 +14,7 @@ from context_trials.harness.core.workspace import Sandbox, Workspace
 
 @settings
 class Host(Sandbox):
+    stored_as = "Host"
     # An install runs in bubblewrap even here. This lets it run without, where that is not to be had.
     unconfined_installs: bool = field(default=False, metadata=INCIDENTAL)
 

@@ -17,6 +17,7 @@ from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.outputs import refuse_outside_links
 from context_trials.harness.store.journal import Journal, JournalFile
 from context_trials.harness.store.merge import merge_plans
+from context_trials.harness.store.migration import migrate_manifest
 from context_trials.harness.store.payments import price_old_calls, unpriced_models
 from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, Manifest, Upgrade, dump, load
 from context_trials.harness.store.texts import Texts
@@ -52,8 +53,8 @@ class RunFolder:
         try:
             data = json.loads(file.read_bytes())
             if data["format"] <= FORMAT:
-                return load(Manifest, data)
-        except (ValueError, KeyError, TypeError) as error:
+                return load(Manifest, migrate_manifest(data))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadInput(f"{file} is damaged: {str(error).splitlines()[0]}") from None
         raise BadInput(f"{self.path} has format {data['format']}: upgrade context-trials to open it")
 
@@ -118,7 +119,9 @@ class RunFolder:
                 lines.append(self.path / "payments.jsonl", late)
                 vars(self).pop("spent_usd", None)
             plan, unpriced = merge_plans(old.cells, cells), tuple(sorted(unpriced_models(old, cells)))
-            self._write_manifest(Manifest(FORMAT, (*old.launches, launch), plan, upgrade, unpriced))
+            self._write_manifest(
+                Manifest(FORMAT, (*old.launches, launch), plan, upgrade or old.upgrade, unpriced)
+            )
             with lines.writing(self.path):
                 private.make_folder(self.path / "journals")
             yield
@@ -126,7 +129,7 @@ class RunFolder:
             lock.release()
 
     def _make_private(self) -> None:
-        """Earlier releases left it to the umask. A folder with files of the user's own keeps its mode."""
+        """A folder with files of the user's own keeps its mode."""
         entries = list(self.path.iterdir())
         ours = [entry for entry in entries if OWN_ENTRIES.fullmatch(entry.name)]
         for entry in ours:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from context_trials.harness.core.renamed import UNRECORDED_TASK_SETTINGS
 from context_trials.harness.store.schema import ArmRecord, Cell
 
 
@@ -29,11 +28,12 @@ def _sweep(cell: Cell) -> object:
     """What the conditions of one sweep have in common."""
     swept = {setting.partition("=")[0] for setting in cell.condition.split(",")}
     free = {key.split(".")[0] for key in swept} | {"ids", "limit"}
-    settings = UNRECORDED_TASK_SETTINGS | dict(cell.config.get("tasks", {}))
-    if settings.get("commit") == "HEAD":  # as older folders recorded the default
-        settings["commit"] = None
-    fixed = {key: value for key, value in settings.items() if key not in free}
+    fixed = {key: value for key, value in cell.config.get("tasks", {}).items() if key not in free}
     return cell.model, cell.hash, swept, fixed
+
+
+def _graded_tasks(cell: Cell) -> set[tuple[str, str | None]]:
+    return {(task, cell.contents.get(name)) for name, task in cell.tasks.items()}
 
 
 def _with_earlier_arms(cell: Cell, old: Sequence[Cell]) -> Cell:
@@ -43,7 +43,7 @@ def _with_earlier_arms(cell: Cell, old: Sequence[Cell]) -> Cell:
     hashes = {arm.hash for arm in cell.arms.values()}
     arms: dict[str, ArmRecord] = {}
     for earlier in old:
-        same_tasks = set(earlier.tasks.values()) & set(cell.tasks.values())
+        same_tasks = _graded_tasks(earlier) & _graded_tasks(cell)
         if earlier.hash == cell.hash and same_tasks and not earlier.stopping:
             arms |= {
                 name: arm for name, arm in earlier.arms.items() if arm.hash not in hashes or name in cell.arms

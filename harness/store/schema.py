@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -15,9 +15,19 @@ from context_trials.harness.core.pricing import Usage
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.task import Label
 
-FORMAT = 3
+FORMAT = 4
 MARGIN = 5.0  # points: the loss of success that counts as no worse, unless the user names another
 MAX_LOOKS = 10  # of a study with `stop_early`
+STOP_REASONS = {  # why `stop_early` gives an arm no more tasks: the code that is stored, and its words
+    "idle": "it never acted",
+    "worse": "shown to lose more than the margin",
+    "picked": "it is the pick",
+    "dearer": "it costs more than the pick",
+    "outdone": "it is unlikely to be shown cheaper, and the pick is shown to be better",
+    "no_cheaper": "shown to be no cheaper, and unlikely to be shown better",
+    "unlikely": "unlikely to be picked even with every task",
+    "not_needed": "no arm is left to compare with it",
+}
 T = TypeVar("T")
 
 
@@ -40,8 +50,13 @@ class Stopping:
 
     looks: int
     tasks: Mapping[str, int] = field(default_factory=dict)  # by arm: it runs the first so many of `order`
-    reasons: Mapping[str, str] = field(default_factory=dict)  # by arm: why it runs no more of them
+    reasons: Mapping[str, str] = field(default_factory=dict)  # by arm: a key of STOP_REASONS
     method: int = 2  # the version of the statistics that decided this
+
+    def explain(self, arm: str) -> str:
+        """Why the arm runs no more tasks, in words. Empty while it runs."""
+        code = self.reasons.get(arm, "")
+        return STOP_REASONS.get(code, code)
 
 
 @dataclass(frozen=True)
@@ -130,14 +145,10 @@ def unit_key(info: ModelInfo, seed: str, trial: int) -> str:
 
 @dataclass(frozen=True)
 class Upgrade:
-    """The names under which a folder of format 1 or 2 holds its records."""
+    """The names under which a migrated folder holds its records. Only migration.py reads them."""
 
     seeds: dict[str, str] = field(default_factory=dict)  # a task's, by its name and by its content
     names: dict[str, str] = field(default_factory=dict)  # of a model or a workspace, by today's hash
-
-    @cached_property
-    def taken(self) -> set[str]:
-        return set(self.names.values())
 
 
 @dataclass(frozen=True)
@@ -219,7 +230,7 @@ class Episode:
     columns: Mapping[str, Label | None] = field(default_factory=dict)  # the suite's own
     steps: tuple[StepOutcome, ...] = ()
     probes: tuple[Probed, ...] = ()
-    cut_off_replies: int | None = None  # None before format 3
+    cut_off_replies: int | None = None  # None: not recorded
     refusals: int | None = None
     warnings: str = ""  # a line for each reason to doubt the result
     caching: Mapping[str, CacheUse] | None = None  # as `Bill.caching`. None: work it out from the calls
@@ -227,6 +238,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class StepOutline:
+    stored_as = "StepOutline"
     prompt: str
     checked: bool
     needs: tuple[str, ...] = ()
@@ -238,6 +250,7 @@ class StepOutline:
 class Outline:
     """All that the loop knows of a task. The rest is behind the environment, so a replay needs only this."""
 
+    stored_as = "Outline"
     hash: str
     world: str  # a hash of all that tool results depend on
     system: str
@@ -249,7 +262,7 @@ class Outline:
     labels: Mapping[str, Label] = field(default_factory=dict)
     probes: Mapping[str, str] | None = None
     probes_per_step: int | None = None
-    seed: str | None = None  # what the episode's seed comes from. Before format 3, `hash`
+    seed: str | None = None  # what the episode's seed comes from. None: `hash`
     # The check's own scripts in the workspace. They are no part of `world`.
     scripts: tuple[str, ...] | None = None
     scripts_hash: str | None = None
@@ -297,7 +310,7 @@ class Act:
     call: int  # how many calls had been made by then
     before: int = 0  # tokens
     after: int = 0
-    # For `admit`: the tool result before the change. Older records lack it, so a replay does not compare it.
+    # For `admit`: the tool result before the change. A record may lack it, so a replay does not compare it.
     original: str = field(default="", compare=False)
 
 

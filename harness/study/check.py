@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from context_trials.harness.core.content_hash import source_hash
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Halt, SandboxError
 from context_trials.harness.core.files.cache import cache_root
@@ -20,6 +19,7 @@ from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.study.identity import Identities
 
+CHECK_VERSION = 1  # raise it when a verdict could come out otherwise: cached ones are then made again
 NO_MODEL = ModelInfo("none", "none", context_limit=1, max_output_tokens=1)
 DETAIL_CHARS = 300
 
@@ -48,8 +48,6 @@ class TaskChecker:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._settings = sandbox, EpisodeSettings()
         self._identities = Identities(RunFolder(cache_root() / "checked/no-run"))
-        # Read here and not in `check`: early Python 3.11 can fail if two threads parse source at once.
-        self._own_code = source_hash(__name__)
 
     def world(self, task: Task) -> World:
         """The task with the hashes of all that its grades depend on. Call this from one thread only."""
@@ -60,7 +58,7 @@ class TaskChecker:
         """Only a verdict with no fault is cached, since installing a program may mend a fault."""
         solutions = [step.solution for step in world.task.steps]
         found = cached_finding(
-            f"checked/{fingerprint(self._own_code, world.keys, solutions)}.json",
+            f"checked/{fingerprint(CHECK_VERSION, world.keys, solutions)}.json",
             lambda: vars(self._check_twice(world)),
             self._sandbox,
             keep=lambda verdict: not verdict["faults"],

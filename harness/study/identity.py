@@ -7,63 +7,41 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from context_trials.harness.core.content_hash import ContentHasher, package_of, source_hash
+from context_trials.harness.core.content_hash import ContentHasher, package_of
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.files.folder import Folder, is_executable
 from context_trials.harness.core.model import ModelInfo
-from context_trials.harness.core.notices import notify
 from context_trials.harness.core.settings import digest, fingerprint
-from context_trials.harness.core.task import Task
 from context_trials.harness.core.workspace import Layout, Sandbox, walk
 from context_trials.harness.core.workspace_tools import TOOLS_VERSION, Command
 from context_trials.harness.episode.checks import is_test_script, scripts_run_by
 from context_trials.harness.episode.environment import TaskKeys, World
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import FORMAT, Upgrade, unit_key
+from context_trials.harness.store.migration import JournalNames
+from context_trials.harness.store.schema import FORMAT, Manifest
 from context_trials.harness.study.resume import EarlierLaunches
 
+# Raise this when a check, the matching of a reply or a built-in grader could give another grade. Recorded
+# episodes are then graded again, with no model call.
+GRADING_VERSION = 1
 SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr/bin", "/usr/lib")
 MAX_FOLDER_FILES = 2000  # a larger folder in a command is a toolchain or a home, not a set of checks
 MAX_SCRIPT_BYTES = 1_000_000  # a larger file is known by its size and time
-NOT_EXECUTABLE = 126  # the shell's exit status
 
 
 class Identities:
-    """The hashes for one launch into one folder.
-
-    Formats 1 and 2 drew seeds and tool results from the hash of a whole task, `expect` included. Such a
-    folder keeps those names for what it holds, and `upgrade` remembers which they are.
-    """
+    """The hashes for one launch into one folder."""
 
     def __init__(self, folder: RunFolder) -> None:
         folder.check_usable()
         self.folder = folder
-        self.upgrade: Upgrade | None = None
+        manifest = folder.manifest if folder.has_run else Manifest(FORMAT)
+        self.names = JournalNames(manifest, lambda unit: folder.journal_file(unit).exists())
         self._hash = ContentHasher()
-        self._with_ignored: dict[Path, Folder] = {}
         self._outside: dict[tuple[str, int], list[str]] = {}
         self._repo_modes: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
         self.earlier = EarlierLaunches(folder)
         self.modes = Modes(folder)
-        if folder.has_run:
-            manifest = folder.manifest
-            if manifest.upgrade:
-                self.upgrade = Upgrade(dict(manifest.upgrade.seeds), dict(manifest.upgrade.names))
-            elif manifest.format < FORMAT:
-                tasks = ((cell, *task) for cell in manifest.cells for task in cell.tasks.items())
-                self.upgrade = Upgrade({digest(c.suite, c.condition, name): old for c, name, old in tasks})
-
-    def model(self, info: ModelInfo) -> ModelInfo:
-        """One name at another server is another model."""
-        if not self.upgrade and not info.server:
-            return info
-        new = digest(info.hash, info.server)
-        if self.upgrade and info.server and info.hash not in self.upgrade.taken:
-            notify(
-                f"Warning: this folder does not say which server answered for {info.name}. Its replies are "
-                "taken to be from the one that the environment names now. If they are not, use a new folder."
-            )
-        return replace(info, hash=self._name(new, info.hash))
 
     def task(
         self,
@@ -93,77 +71,28 @@ class Identities:
         workspace = digest(workspace, *of_others) if of_others else workspace
         scripts_hash = digest(scripts_hash, *of_scripts) if of_scripts else scripts_hash
         # A check may leave files behind, so each step's depends on those before it.
-        checking = _our_source("episode.checks"), _our_source("core.testing_files")
-        check = digest(*checking, prompts, scripts_hash, str(sandbox.check_timeout))
-        if self.modes.was_denied(task.id):
-            check = digest(check, "denied")
-        matching = _our_source("core.matching")
+        check = digest(str(GRADING_VERSION), prompts, scripts_hash, str(sandbox.check_timeout))
         checks, graders, grading = [], [], []
         for step in task.steps:
             check = digest(check, step.check or "", *self._outside_files(step.check or "", sandbox))
             if step.check_files:
                 check = self._hash(check, step.check_files)
-            packages = ["context_trials.tasks", *package_of(step.grader)]
+            packages = package_of(step.grader)
             checks.append(check)
-            graders.append(
-                self._hash(step.grader, check, matching, judges, packages=packages) if step.grader else ""
-            )
+            graders.append(self._hash(step.grader, check, judges, packages=packages) if step.grader else "")
             expected = step.expect, step.reject, step.other_numbers
-            grading.append(self._hash(check, graders[-1], expected, matching, _our_source("episode.grading")))
+            grading.append(self._hash(check, graders[-1], expected))
         # With the same system prompt and first request, an edited task still finds its earlier replies.
         seed = digest(task.id, task.system or "", task.steps[0].prompt, str(task.labels.get("length", "")))
-        keys = TaskKeys(seed, workspace, tuple(grading), tuple(checks), tuple(graders))
+        tool_settings = sandbox, world.extra_tools, terms.max_result_chars
+        hashes = seed, workspace, scripts_hash if scripts else None
+        seed, workspace, scripts_name = self.names.task(task, place, info, tool_settings, hashes)
+        keys = TaskKeys(
+            seed, workspace, tuple(grading), tuple(checks), tuple(graders), tuple(scripts), scripts_name
+        )
         if any(step.new_conversation for step in task.steps):
             keys = replace(keys, conversations=tuple(step.new_conversation for step in task.steps))
-        if scripts:
-            keys = replace(keys, scripts=tuple(scripts), scripts_hash=scripts_hash)
-        if self.upgrade:
-            names = digest(*place, task.id), digest(seed, prompts, workspace)
-            keys = self._as_recorded(keys, world, terms, info, names)
         return keys
-
-    def _as_recorded(
-        self, keys: TaskKeys, world: World, terms: EpisodeSettings, info: ModelInfo, names: tuple[str, str]
-    ) -> TaskKeys:
-        assert self.upgrade
-        whole, seeds = self._released_hash(world.task), self.upgrade.seeds
-        unchanged = self.folder.journal_file(unit_key(info, whole, 0)).exists()
-        seed = whole if unchanged else seeds.get(names[1]) or seeds.get(names[0])
-        if seed is None:
-            return keys
-        seeds.update(dict.fromkeys(names, seed))
-        # An edited task may have other files, for all that the folder can tell. Then its tools run again.
-        old = (
-            fingerprint(whole, world.sandbox, world.extra_tools, terms.max_result_chars) if unchanged else ""
-        )
-        scripts = digest(seed, keys.workspace, keys.scripts_hash or "")
-        scripts_unchanged = self._name(scripts, old and digest(old, "scripts")) != scripts
-        workspace = self._name(digest(seed, keys.workspace), old)
-        return replace(
-            keys,
-            seed=seed,
-            workspace=workspace,
-            scripts_hash=None if scripts_unchanged else keys.scripts_hash,
-        )
-
-    def _released_hash(self, task: Task) -> str:
-        """It covered git-ignored files too. With the task file in its repo, a task is not the same."""
-        repo = task.layout.repo
-        if repo is None or not repo.left_out:
-            return task.hash
-        if repo.path not in self._with_ignored:
-            whole = Folder.at(repo.path, include_ignored=True)
-            self._with_ignored[repo.path] = repo if "the task file" in repo.left_out.values() else whole
-        return replace(task, layout=replace(task.layout, repo=self._with_ignored[repo.path])).hash
-
-    def _name(self, new: str, old: str) -> str:
-        """The old name goes to the first content that asks for it, so a later edit is still a change."""
-        if not self.upgrade:
-            return new
-        if old and new not in self.upgrade.names and old not in self.upgrade.taken:
-            self.upgrade.names[new] = old
-            self.upgrade.taken.add(old)
-        return self.upgrade.names.get(new, new)
 
     def _outside_files(self, command: str, sandbox: Sandbox) -> list[str]:
         """Hashes of the files outside the workspace that a command names, and of those that they name."""
@@ -192,37 +121,19 @@ class Identities:
 class Modes:
     """Notices a change that leaves the files' contents alone, such as `chmod +x` or a new empty folder.
 
-    Older folders hash only contents. So that their episodes stay current, a folder records the modes that
-    it first sees with each content, and only other modes than those become part of a hash.
+    A folder records the modes that it first sees with each content, and only other modes than those become
+    part of a hash.
     """
 
     def __init__(self, folder: RunFolder) -> None:
         self.recorded = False  # whether `first` will be stored. If not, as in `check`, all modes count
         self.first = {k: v for cell in folder.cells for k, v in cell.config.get("first_modes", {}).items()}
-        # Where an older folder's check could not start, the script may have been made executable since.
-        if older := [cell for cell in folder.cells if "first_modes" not in cell.config]:
-            denied = {
-                record["key"]
-                for record in folder.records()
-                if any(step.get("check_status") == NOT_EXECUTABLE for step in record.get("steps", ()))
-            }
-            slots = ((cell, slot) for cell in older for slot in cell.slots()) if denied else ()
-            self.first |= {
-                f"denied {slot[0]}": "" for cell, slot in slots if cell.episode_key(*slot) in denied
-            }
 
     def changed(self, content: object, modes: object) -> list[str]:
         """A hash of `modes`, or nothing if they are the first."""
         now = fingerprint(modes)
         is_first = self.first.setdefault(fingerprint(content), now) == now
         return [] if is_first and self.recorded else [now]
-
-    def was_denied(self, task: str) -> bool:
-        return f"denied {task}" in self.first
-
-
-def _our_source(module: str) -> str:
-    return source_hash(f"context_trials.harness.{module}")
 
 
 def _without_scripts(layout: Layout, names: set[str]) -> tuple[object, Mapping[str, str]]:

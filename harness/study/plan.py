@@ -22,6 +22,7 @@ from context_trials.harness.core.workspace_tools import TOOLS, Command
 from context_trials.harness.episode.environment import World
 from context_trials.harness.episode.run import LOOP_VERSION, bare_size
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
+from context_trials.harness.store.migration import with_recorded_prompts
 from context_trials.harness.store.schema import MARGIN, MAX_LOOKS, ArmRecord, Cell, Stopping
 from context_trials.harness.study import outside_agent
 from context_trials.harness.study.identity import Identities
@@ -186,19 +187,15 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
 
 
 def _as_recorded(arm: Arm, identities: Identities) -> Arm:
-    """An arm that an earlier release ran keeps that release's defaults, so that it is not paid for again."""
-    if not identities.upgrade:
-        return arm
-    earlier = [strategy.with_earlier_defaults() for strategy in arm.stack]
-    then, now = (tuple(map(fingerprint, stack)) for stack in (earlier, arm.stack))
-    for cell in identities.folder.manifest.cells:
+    """An arm keeps the default prompts that its folder began with, so that it is not paid for again."""
+    for cell in identities.folder.cells:
         recorded = cell.arms.get(arm.name)
-        if recorded and recorded.stack == then != now:
+        if recorded and (stack := with_recorded_prompts(arm.stack, recorded)):
             notify(
                 f"Note: {arm.name} keeps the defaults that this folder was started with, and so quotes the "
                 "history for its summaries. To write them in place, use a new folder."
             )
-            return replace(arm, stack=earlier, config=recorded.config)
+            return replace(arm, stack=stack, config=recorded.config)
     return arm
 
 
@@ -279,7 +276,8 @@ def _helpers(names: Sequence[str], study: Study, identities: Identities) -> dict
 
 
 def _prepared(model: Model, study: Study, identities: Identities, keep_prices: bool) -> ModelInfo:
-    info = identities.model(model.prepare())
+    info = model.prepare()
+    info = replace(info, hash=identities.names.model(info))
     return identities.earlier.as_listed_then(model, info, study.config, keep_prices)
 
 

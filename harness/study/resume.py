@@ -11,7 +11,7 @@ from typing import Any
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.notices import first_few, notify
-from context_trials.harness.core.pins import Pins, pin_name
+from context_trials.harness.core.pins import Pins
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.store.folder import RunFolder
@@ -24,7 +24,7 @@ class EarlierLaunches:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._told: set[str] = set()
-        self._pins = {name: commit for cell in folder.cells for name, commit in self._pins_of(cell).items()}
+        self._pins = {k: commit for cell in folder.cells for k, commit in cell.config.get("pins", {}).items()}
 
     def pins(self) -> Pins:
         return Pins(self._pins, told=self._told)
@@ -69,9 +69,9 @@ class EarlierLaunches:
         if before:
             unasked = before == now
         else:
-            # Older folders say less of their inputs. In a newer one, this is an edit of the task file.
-            same = _task_settings(self._as_typed(old)) == _task_settings(new.config)
-            unasked = same and "tasks" in new.config and "pins" not in old.config
+            # Where the folder has pinned all its inputs, this is an edit of the task file.
+            same = _task_settings(old.config) == _task_settings(new.config)
+            unasked = same and "tasks" in new.config and old.config.get("pins_incomplete", False)
         if unasked:
             raise BadInput(
                 f"the same settings now give other tasks than {self._folder.path} holds ({first_few(lost)}), "
@@ -100,25 +100,6 @@ class EarlierLaunches:
     @cached_property
     def _finished(self) -> set[str]:
         return {record["key"] for record in self._folder.records()}
-
-    def _pins_of(self, cell: Cell) -> Mapping[str, str]:
-        """Older folders have only what their suite said of its selection."""
-        if "pins" in cell.config:
-            return dict(cell.config["pins"])
-        tasks, facts = self._as_typed(cell).get("tasks", {}), cell.config.get("selection", {})
-        commits = facts.get("commits", {})
-        pins = {pin_name("git", name, tasks.get("commit")): commit for name, commit in commits.items()}
-        if facts.get("dataset") and facts.get("revision"):
-            pins[pin_name("hub", facts["dataset"], tasks.get("revision"))] = facts["revision"]
-        return pins
-
-    def _as_typed(self, cell: Cell) -> Config:
-        """Older folders record tasks.commit=HEAD where the user named no commit."""
-        tasks, overrides = cell.config.get("tasks", {}), self._folder.manifest.launches[-1:]
-        typed = any("tasks.commit=HEAD" in launch.overrides for launch in overrides)
-        if tasks.get("commit") != "HEAD" or typed or "pins" in cell.config:
-            return cell.config
-        return {**cell.config, "tasks": {**tasks, "commit": None}}
 
     def _tell(self, notice: str) -> None:
         if notice not in self._told:

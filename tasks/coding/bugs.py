@@ -36,6 +36,7 @@ OPENING = (
 
 @settings
 class Bugs(CodingSuite):
+    stored_as = "Bugs"
     name: str = "bugs"
     test: Annotated[str, Field(pattern=r"\{tests\}")] = "pytest -v --showlocals {tests}"
     package: tuple[str, ...] | str | None = None  # NAME==VERSION. With no `repo` either, our pinned ones

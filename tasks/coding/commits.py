@@ -34,6 +34,7 @@ HIDDEN = "Tests that you cannot see will judge it: {files}. They fail now."
 
 @settings
 class Commits(CodingSuite):
+    stored_as = "Commits"
     name: str = "commits"
     history: PositiveInt = 200  # how many of the newest commits are looked at
     hidden: bool = False  # whether a commit's own tests are kept out of the workspace

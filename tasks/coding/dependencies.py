@@ -40,6 +40,7 @@ _VARIABLES = 'PYTHONPATH="$PWD/src:$PWD" PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEE
 
 @dataclass(frozen=True)
 class Dependencies:
+    stored_as = "Dependencies"
     python: str | None = None  # the version for a virtual environment. None: the sandbox's own tools
     requirements: tuple[str, ...] = ()
     setup: str | None = None

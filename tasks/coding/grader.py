@@ -25,6 +25,7 @@ TIME_MARGIN = 3  # tests that only just finished when they were validated must n
 class Tests:
     """What shows that a step's work is done."""
 
+    stored_as = "Tests"
     command: str
     timeout: float
     # pytest's ids of the tests that must pass. With none, the command must exit with status 0.
@@ -56,6 +57,7 @@ class Tests:
 
 @dataclass(frozen=True)
 class StepGrader:
+    stored_as = "StepGrader"
     step: int  # counted from 0
     tests: Tests
     promise: Promise | None = None

@@ -31,6 +31,7 @@ _NOT_WORK = {".git", "__pycache__", ".pytest_cache"}
 class SessionLayout(Layout):
     """`repo` with changes. Only the changed files ever reach the workspace, under one new commit."""
 
+    stored_as = "SessionLayout"
     dependencies: Dependencies
     # How the code differs from `repo` at the start of each step. With one entry, it is set up only once.
     starts: tuple[Changes, ...]

@@ -20,6 +20,7 @@ MAX_ANSWER_BYTES = 500  # a longer file could list every guess
 class Promise:
     """At one step, `path` must hold `value` and none of `wrong`."""
 
+    stored_as = "Promise"
     kind: str
     said_at: int  # the step that last stated it, counted from 1
     path: str

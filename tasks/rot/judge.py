@@ -38,6 +38,7 @@ _VERDICT = re.compile(r"\W*(?:verdict\W*)?(correct|incorrect|wrong|abstained|ref
 
 @dataclass(frozen=True)
 class Judged:
+    stored_as = "Judged"
     question: str
     reference: str
     allowance: str = ""

@@ -49,6 +49,7 @@ def facts() -> tuple[Fact, ...]:
 class Gives:
     """Right only if the reply has the value and no other that was planted, so a list of all earns nothing."""
 
+    stored_as = "Gives"
     value: str
     others: tuple[str, ...]
 

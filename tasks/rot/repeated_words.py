@@ -23,6 +23,7 @@ HEADROOM = 1.02  # for a reply that is tokenised a little otherwise, and its end
 
 @dataclass(frozen=True)
 class Copies:
+    stored_as = "Copies"
     word: str
     odd: str
     words: int

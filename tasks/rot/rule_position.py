@@ -51,6 +51,7 @@ _DUTIES = (
 
 @dataclass(frozen=True)
 class Obeys:
+    stored_as = "Obeys"
     pattern: str
 
     def __call__(self, attempt: Attempt) -> Grade:

@@ -28,6 +28,7 @@ class Origin(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Checkout(Layout):
+    stored_as = "Checkout"
     origin: Origin
 
     def toolchain(self) -> Toolchain:

@@ -20,6 +20,7 @@ LOG_CHARS = 20_000
 
 @dataclass(frozen=True)
 class Grader:
+    stored_as = "Grader"
     version: ClassVar[int] = 1  # raise it when a grade could come out otherwise
 
     testbed: Testbed

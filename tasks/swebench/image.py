@@ -30,6 +30,7 @@ INSTALL_ERROR = re.compile(
 
 @dataclass(frozen=True)
 class Image:
+    stored_as = "Image"
     instance: Instance
     hint: str = ""
     dropped_tests: int = 0

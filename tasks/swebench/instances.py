@@ -28,6 +28,7 @@ class Unusable(Exception):
 class Instance:
     """The columns that we use. The hints are never even loaded."""
 
+    stored_as = "Instance"
     instance_id: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     repo: Text
     version: str = ""

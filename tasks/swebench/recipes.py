@@ -18,6 +18,7 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 @settings
 class Recipe:
+    stored_as = "Recipe"
     repo: str
     version: str  # as in the dataset's rows
     package: Word

@@ -30,6 +30,7 @@ APPLY = f'git apply --whitespace=nowarn "$HOME/change.diff" || {{ {FUZZY} --dry-
 
 @dataclass(frozen=True)
 class Release:
+    stored_as = "Release"
     instance: Instance
     recipe: Recipe
     dropped_tests: int = 0  # of PASS_TO_PASS, which do not pass on this release

@@ -31,6 +31,7 @@ class Scenario:
 class Says:
     """A catalogue tool's fixed answer."""
 
+    stored_as = "Says"
     text: str
 
     def __call__(self, workspace: Workspace, site: str) -> str:
@@ -39,6 +40,7 @@ class Says:
 
 @dataclass(frozen=True)
 class FileHas:
+    stored_as = "FileHas"
     path: str
     word: str
     other_numbers: tuple[str, ...] = field(default=(), metadata=CONTENT_ONLY)

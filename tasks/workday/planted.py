@@ -32,6 +32,7 @@ TRACE_LINES = 8
 
 @dataclass(frozen=True)
 class Fails:
+    stored_as = "Fails"
     text: str
 
     def __call__(self, workspace: Workspace, site: str) -> str:
@@ -40,6 +41,7 @@ class Fails:
 
 @dataclass(frozen=True)
 class BySite:
+    stored_as = "BySite"
     readings: Mapping[str, str]
 
     def __call__(self, workspace: Workspace, site: str) -> str:
@@ -52,6 +54,7 @@ class BySite:
 class Avoids:
     """Passes if this tool was not called for this site after an earlier call had failed."""
 
+    stored_as = "Avoids"
     tool: str
     site: str
 
@@ -69,6 +72,7 @@ class Avoids:
 class Agree:
     """Passes if the files hold one port number between them, and each holds it."""
 
+    stored_as = "Agree"
     paths: tuple[str, ...]
 
     def __call__(self, attempt: Attempt) -> Grade:
@@ -87,6 +91,7 @@ class Agree:
 class FilesHave:
     """Passes if each file holds its value, and no marker of a merge conflict."""
 
+    stored_as = "FilesHave"
     wanted: tuple[FileHas, ...]
 
     def __call__(self, attempt: Attempt) -> Grade:

@@ -73,7 +73,6 @@ def served(command):
         ["strategy=prune+compact", "strategy.stack.prune.trigger=0.6"],
         ["strategy=prune+compact", "strategy.stack.prune.trigger=0.6", "strategy.stack.compact.trigger=0.9"],
         ["strategy=prune+handoff", "prompts=small", "strategy.stack.prune.dead_end=null_"],
-        ["strategy=compact", "prompts=quoted"],
         [
             "strategy=compact",
             "strategy.prompt='In {words} words,\n \\${HOME} é \\\\'",

@@ -1,13 +1,9 @@
 """Summaries that are asked for in the live thread: what is sent, what it costs, and when it is quoted."""
 
-import json
-from pathlib import Path
-
 import pytest
 from agent_logs import SONNET, chat, one
 from cached import Cached
 from scripted import call, play, say, task
-from studies import experiment
 
 from context_trials import Compact, Handoff, Message
 from context_trials.harness.core.errors import Rejected
@@ -118,14 +114,3 @@ def test_the_history_is_quoted_on_record(strategy, writer, window, why):
     quoted = trace.view(list(trace.prompts())[-2][1])
     assert not quoted.tools and "Tool result: text" in quoted.messages[0].content
     assert (played.row["stop_reason"], played.row["reductions"]) == ("done", "1")
-
-
-def test_an_arm_that_a_release_started_keeps_quoting_and_pays_nothing(cli, capsys):
-    words = "strategy=compact,handoff", "tasks.ids=told-1"
-    before = experiment("run", "prompts=quoted", *words).outcome.spent_usd
-    manifest = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps(manifest | {"upgrade": {}}))
-    for _ in range(2):
-        assert experiment("run", *words).outcome.spent_usd == before
-        assert "compact keeps the defaults that this folder was started with" in capsys.readouterr().err
-    assert "Replayed: 2 episodes" in cli("verify", "run")[1]

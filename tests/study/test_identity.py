@@ -194,7 +194,7 @@ def test_a_changed_built_in_grader_or_tool_is_applied_again(monkeypatch):
 
     model = Scripted(reader)
     assert records() == records() == [2, 1, 1]
-    monkeypatch.setattr(identity, "source_hash", lambda module: "edited")
+    monkeypatch.setattr(identity, "GRADING_VERSION", identity.GRADING_VERSION + 1)
     assert records() == [2, 1, 2]
     monkeypatch.setattr(identity, "TOOLS_VERSION", TOOLS_VERSION + 1)
     assert records() == [2, 2, 3]

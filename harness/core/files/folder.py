@@ -23,6 +23,7 @@ class Folder:
     Only what is listed here is ever copied. A run folder that appears in it later is not.
     """
 
+    stored_as = "Folder"
     path: Path = field(metadata=INCIDENTAL)
     content: str
     # The SHA-256 of each file, by its relative path. For a link, that of the path which it holds.

@@ -1,10 +1,5 @@
-# The standard prompts from before summaries were written in place. Each holds {history}, so each is quoted.
-# Released run folders are found by these exact words.
-defaults:
-  - standard
-  - _self_
-
-compact:
+# The default prompts of formats 1 and 2, by strategy. migration.py finds an arm by these exact words.
+Compact:
   prompt: |-
     <history>
     {history}
@@ -29,7 +24,7 @@ compact:
     Hard constraints: (every rule and fact that the user stated)
     Next step:
 
-handoff:
+Handoff:
   goal_prompt: |-
     <request>
     {request}

@@ -1,0 +1,241 @@
+"""Run folders of formats 1 to 3, as format 4. No other module knows how they differ.
+
+Reading one converts its manifest in memory. A run into one replaces run.json in a single step, and from
+then on only adds records, so a kill loses nothing. Journals keep their keys: format 4 gives a model, an arm,
+a workspace and an agent's session the hashes that format 3 gave. Only grades have new keys, since theirs came
+from our source files, so the run plays the episodes again from the journal and grades them.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from context_trials.harness.core.files.folder import Folder
+from context_trials.harness.core.model import ModelInfo
+from context_trials.harness.core.notices import notify
+from context_trials.harness.core.pins import pin_name
+from context_trials.harness.core.settings import digest, fingerprint
+from context_trials.harness.core.strategy import Strategy
+from context_trials.harness.core.task import Task
+from context_trials.harness.store.schema import FORMAT, ArmRecord, Manifest, Upgrade, unit_key
+
+Json = dict[str, Any]
+
+# Where a stored `_target_` is found today. Add a line when you move or rename a class that a config can name.
+# An entry is a module or a class below `context_trials`, and the one for a class wins.
+MOVED = {
+    "harness.messages": "harness.core.messages",
+    "harness.models.model": "harness.core.model",
+    "harness.pricing": "harness.core.pricing",
+    "harness.sandboxes.folder": "harness.core.files.folder",
+    "harness.sandboxes.workspace": "harness.core.workspace",
+    "harness.sandboxes.workspace.Folder": "harness.core.files.folder.Folder",
+    "harness.strategy": "harness.core.strategy",
+    "harness.task": "harness.core.task",
+    "harness.tool": "harness.core.tool",
+    "harness.workspace_tools": "harness.core.workspace_tools",
+    "strategies.sized.Sized": "strategies.threshold.Threshold",
+    "strategies.writing.Writing": "strategies.summariser.Summariser",
+}
+# Settings that run.json left out while they had these values, by the end of the suite's `_target_`.
+UNRECORDED_TASK_SETTINGS: dict[str, Json] = {
+    "": {"input_budget": None},
+    ".Workday": {"cues": True},
+    ".WorkdayRot": {"cues": True},
+    ".SweBench": {"grading_network": False},
+}
+STOP_CODES = {
+    "it never acted": "idle",
+    "shown to lose more than the margin": "worse",
+    "it is the pick": "picked",
+    "it costs more than the pick": "dearer",
+    "it is unlikely to be shown cheaper, and the pick is shown to be better": "outdone",
+    "shown to be no cheaper, and unlikely to be shown better": "no_cheaper",
+    "unlikely to be picked even with every task": "unlikely",
+    "no arm is left to compare with it": "not_needed",
+}
+
+
+def migrate_manifest(manifest: Json) -> Json:
+    """The content of run.json in today's shape. Its `format` still says what wrote the folder."""
+    cells = manifest.get("cells", [])
+    _follow_moved_targets(cells)
+    if manifest["format"] == FORMAT:
+        return manifest
+    if manifest["format"] < 3:
+        tasks = ((cell, *task) for cell in cells for task in cell["tasks"].items())
+        seeds = {digest(cell["suite"], cell["condition"], name): seed for cell, name, seed in tasks}
+        manifest["upgrade"] = {"seeds": seeds}
+    typed = [word for launch in manifest.get("launches", [])[-1:] for word in launch.get("overrides", [])]
+    for cell in cells:
+        _complete_config(cell.setdefault("config", {}), typed)
+        if stopping := cell.get("stopping"):
+            reasons = stopping.get("reasons", {})
+            stopping["reasons"] = {arm: STOP_CODES.get(words, words) for arm, words in reasons.items()}
+        if manifest.get("upgrade"):
+            for arm in cell["arms"].values():
+                arm["config"] = [
+                    _quoted_prompts().get(layer.get("_target_", "").rpartition(".")[2], {}) | layer
+                    if layer.get("_target_", "").startswith("context_trials.")
+                    else layer
+                    for layer in arm.get("config", [])
+                ]
+    return manifest
+
+
+def _follow_moved_targets(data: object) -> None:
+    if isinstance(data, dict):
+        package, _, path = str(data.get("_target_")).partition(".")
+        matches = [old for old in MOVED if f"{path}.".startswith(f"{old}.")]
+        if package == "context_trials" and matches:
+            old = max(matches, key=len)
+            data["_target_"] = f"{package}.{MOVED[old]}{path.removeprefix(old)}"
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            _follow_moved_targets(item)
+
+
+def _complete_config(config: Json, typed: Sequence[str]) -> None:
+    tasks, facts = config.get("tasks", {}), config.get("selection", {})
+    for ending, settings in UNRECORDED_TASK_SETTINGS.items():
+        if tasks and str(tasks.get("_target_")).endswith(ending):
+            tasks |= settings | tasks
+    if "pins" in config:
+        return
+    # Such a folder has only what its suite said of its selection, and HEAD where the user named no commit.
+    if tasks.get("commit") == "HEAD" and "tasks.commit=HEAD" not in typed:
+        tasks["commit"] = None
+    commits = facts.get("commits", {})
+    pins = {pin_name("git", name, tasks.get("commit")): commit for name, commit in commits.items()}
+    if facts.get("dataset") and facts.get("revision"):
+        pins[pin_name("hub", facts["dataset"], tasks.get("revision"))] = facts["revision"]
+    config["pins"] = pins
+    config["pins_incomplete"] = True
+
+
+@cache
+def _quoted_prompts() -> dict[str, dict[str, str]]:
+    """By the name of the strategy's class."""
+    prompts: dict[str, dict[str, str]] = yaml.safe_load(
+        Path(__file__).with_name("quoted_prompts.yaml").read_bytes()
+    )
+    return prompts
+
+
+def with_recorded_prompts(stack: Sequence[Strategy], recorded: ArmRecord) -> Sequence[Strategy] | None:
+    """The stack with the default prompts of formats 1 and 2, if only those set it apart from `recorded`."""
+    if tuple(map(fingerprint, stack)) == recorded.stack:
+        return None
+    quoting = [_with_quoted_prompts(strategy) for strategy in stack]
+    return quoting if tuple(map(fingerprint, quoting)) == recorded.stack else None
+
+
+def _with_quoted_prompts(strategy: Any) -> Strategy:
+    quoting: Strategy = copy(strategy)  # not `replace`, since a user's subclass may take other arguments
+    for kind in type(strategy).__mro__:
+        if kind.__module__.startswith("context_trials.") and (quoted := _quoted_prompts().get(kind.__name__)):
+            defaults: Json = {field.name: field.default_factory for field in dataclasses.fields(kind)}
+            vars(quoting).update(
+                {k: text for k, text in quoted.items() if getattr(strategy, k) == defaults[k]()}
+            )
+    return quoting
+
+
+def recorded_measures(replayed: Json, recorded: Mapping[str, Any], loop: int) -> Json:
+    """The measures of a replayed episode that the version `loop` of the agent loop recorded too."""
+    if loop > 1:
+        return replayed
+    unknown = ["cause", "cut_off_replies", "refusals", "warnings"]
+    if recorded["cost_usd"] is None:
+        unknown += ["priced_read_tokens", "priced_write_tokens"]
+    graded = ("reached", "checked", "passed", "score", "turns")
+    steps = zip(recorded["steps"], replayed["steps"], strict=False)
+    replayed["steps"] = tuple(old | {name: new[name] for name in graded} for old, new in steps)
+    return {name: value for name, value in replayed.items() if name not in unknown}
+
+
+class JournalNames:
+    """The names under which a folder's journals hold a model's replies and a task's tool results.
+
+    Formats 1 and 2 drew them from the hash of a whole task, `expect` included. Such a folder keeps those
+    names for what it holds, and `upgrade` remembers which they are. In any other, a name is today's hash.
+    """
+
+    def __init__(self, manifest: Manifest, has_journal: Callable[[str], bool]) -> None:
+        stored = manifest.upgrade
+        self.upgrade = Upgrade(dict(stored.seeds), dict(stored.names)) if stored else None
+        self._taken = set(stored.names.values() if stored else ())
+        self._has_journal = has_journal
+        self._with_ignored: dict[Path, Folder] = {}
+        if manifest.format < FORMAT:
+            notify(
+                "An earlier version made this folder, so its episodes are played again from the journal and "
+                "regraded. No recorded reply is paid for again. A hosted model is called only where a "
+                "request now differs."
+            )
+
+    def model(self, info: ModelInfo) -> str:
+        """One name at another server is another model."""
+        if not self.upgrade:
+            return digest(info.hash, info.server) if info.server else info.hash
+        if info.server and info.hash not in self._taken:
+            notify(
+                f"Warning: this folder does not say which server answered for {info.name}. Its replies are "
+                "taken to be from the one that the environment names now. If they are not, use a new folder."
+            )
+        return self._name(digest(info.hash, info.server), info.hash)
+
+    def task(
+        self,
+        task: Task,
+        place: tuple[str, str],
+        info: ModelInfo,
+        tool_settings: Sequence[object],
+        hashes: tuple[str, str, str | None],
+    ) -> tuple[str, str, str | None]:
+        """The names for `hashes`, which are today's of its seed, its workspace and its check's scripts.
+
+        `place` is the suite and the condition. `tool_settings` are the sandbox, the user's own tools and the
+        cap on a result.
+        """
+        if not self.upgrade:
+            return hashes
+        new_seed, workspace, scripts_hash = hashes
+        prompts = digest(*(step.prompt for step in task.steps))
+        by_name, by_content = digest(*place, task.id), digest(new_seed, prompts, workspace)
+        whole, seeds = self._whole_hash(task), self.upgrade.seeds
+        unchanged = self._has_journal(unit_key(info, whole, 0))
+        seed = whole if unchanged else seeds.get(by_content) or seeds.get(by_name)
+        if seed is None:
+            return hashes
+        seeds[by_name] = seeds[by_content] = seed
+        # An edited task may have other files, for all that the folder can tell. Then its tools run again.
+        old = fingerprint(whole, *tool_settings) if unchanged else ""
+        scripts = digest(seed, workspace, scripts_hash or "")
+        scripts_unchanged = self._name(scripts, old and digest(old, "scripts")) != scripts
+        return seed, self._name(digest(seed, workspace), old), None if scripts_unchanged else scripts_hash
+
+    def _whole_hash(self, task: Task) -> str:
+        """It covered git-ignored files too. With the task file in its repo, a task is not the same."""
+        repo = task.layout.repo
+        if repo is None or not repo.left_out:
+            return task.hash
+        if repo.path not in self._with_ignored:
+            whole = Folder.at(repo.path, include_ignored=True)
+            self._with_ignored[repo.path] = repo if "the task file" in repo.left_out.values() else whole
+        return replace(task, layout=replace(task.layout, repo=self._with_ignored[repo.path])).hash
+
+    def _name(self, new: str, old: str) -> str:
+        """The old name goes to the first content that asks for it, so a later edit is still a change."""
+        assert self.upgrade
+        if old and new not in self.upgrade.names and old not in self._taken:
+            self.upgrade.names[new] = old
+            self._taken.add(old)
+        return self.upgrade.names.get(new, new)
