@@ -1,6 +1,7 @@
 """context-trials report"""
 
 import argparse
+import gc
 from pathlib import Path
 
 from context_trials.harness.cli.terminal import print_section, say, warn
@@ -9,6 +10,9 @@ from context_trials.harness.report.writing import write_report
 
 
 def main(arguments: argparse.Namespace) -> int:
+    # A report makes millions of small objects that live until it ends, and looking for garbage among them
+    # at Python's usual rate takes a tenth of its time.
+    gc.set_threshold(100_000)
     options = checked_options(
         arguments.sources, arguments.baseline, arguments.margin, arguments.price_as, arguments.measure
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -15,6 +15,7 @@ from context_trials.harness.report.section import Chart, Colours
 from context_trials.harness.store.schema import Trace
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_UNITS = 24  # tasks and trials that are read. More lines than this cannot be told apart
@@ -116,12 +117,7 @@ def _draw_sizes(
     peak = max((max(usage.sizes) for own in usages.values() for usage in own), default=1)
     reserved = group.cells[0][1].info.max_output_tokens
     for axes, arm in zip(panels, arms, strict=True):
-        colour = colours[arm["strategy"]]
-        for usage in usages[arm["arm"]]:
-            marks: dict[str, Any] = {"marker": "o", "markevery": usage.acted, "ms": 3.5, "mfc": "white"}
-            axes.plot(range(1, len(usage.sizes) + 1), usage.sizes, color=colour, lw=1, alpha=0.7, **marks)
-            if usage.overflowed:
-                axes.plot(len(usage.sizes), usage.sizes[-1], "x", color="#b00020", zorder=3)
+        _draw_episodes(axes, usages[arm["arm"]], colours[arm["strategy"]])
         budget = arm["window"] - reserved
         if budget < 1.5 * peak:
             axes.axhline(budget, color="#666666", ls="--", lw=1)
@@ -132,3 +128,15 @@ def _draw_sizes(
     panels[0].yaxis.set_major_formatter("{x:,.0f}")
     figure.supxlabel("turn", size=10)
     figure.supylabel("input tokens", size=10)
+
+
+def _draw_episodes(axes: "Axes", usages: list[WindowUsage], colour: str) -> None:
+    from matplotlib.collections import LineCollection
+
+    lines = [list(enumerate(usage.sizes, 1)) for usage in usages]
+    axes.add_collection(LineCollection(lines, colors=colour, linewidths=1, alpha=0.7))
+    acted = [(turn + 1, usage.sizes[turn]) for usage in usages for turn in usage.acted]
+    overflowed = [(len(usage.sizes), usage.sizes[-1]) for usage in usages if usage.overflowed]
+    axes.plot(*zip(*acted, strict=True), ls="", marker="o", color=colour, ms=3.5, mfc="white", alpha=0.7)
+    axes.plot(*zip(*overflowed, strict=True), ls="", marker="x", color="#b00020", zorder=3)
+    axes.autoscale_view()

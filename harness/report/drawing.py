@@ -3,11 +3,15 @@
 import io
 import math
 import re
+import string
+import tempfile
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import cycle
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -32,19 +36,24 @@ MARKERS = "osD^vPX<>h*p"
 MAX_LABEL = 44
 NARROW = 4.3  # inches: the width of a figure for a phone
 METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # the same bytes each time
+LATIN_FONT = "DejaVu Sans Latin"
 STYLE: Any = {
+    "font.family": [LATIN_FONT, "sans-serif"],
     "text.parse_math": False,  # names and prices hold dollar signs
     "svg.fonttype": "none",
     "svg.hashsalt": "context-trials",
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 10,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # or each title is placed anew, around the ticks, whenever it is drawn
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
+    "figure.autolayout": False,  # a user's own settings would bring back the engine that `images` removes
+    "figure.constrained_layout.use": False,
 }
 
 
@@ -96,10 +105,13 @@ def legend(figure: "Figure", marks: Mapping[str, Any], below: bool = False) -> N
 def images(figure: "Figure", kinds: Sequence[str] = ("png", "svg", "pdf")) -> dict[str, bytes]:
     saved = {}
     with _styled():
+        # Laid out once. While a figure has a layout engine, each `savefig` draws it twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         for kind in kinds:
             file = io.BytesIO()
             figure.savefig(file, format=kind, dpi=130, metadata=METADATA.get(kind))
-            figure.set_layout_engine("none")  # the layout is most of the work, and is now done
             saved[kind] = _shortened(file.getvalue()) if kind == "svg" else file.getvalue()
     return saved
 
@@ -191,10 +203,35 @@ def heatmap(figure: "Figure", shares: pd.DataFrame, counts: pd.DataFrame) -> Non
                 axes.text(x, y, text, ha="center", va="center", color=ink, size=9, in_layout=False)
 
 
+@cache
+def _add_latin_font() -> tempfile.TemporaryDirectory[str]:
+    """matplotlib's own font, cut down to Latin text. Its files last as long as the folder that is returned.
+
+    Each PDF embeds the letters that it uses, and taking them from the whole font costs more than drawing the
+    figure. Other letters still come from the whole font.
+    """
+    from fontTools import subset
+    from matplotlib import font_manager, get_data_path
+
+    folder = tempfile.TemporaryDirectory(prefix="context-trials-font-", ignore_cleanup_errors=True)
+    options = subset.Options(drop_tables=["GSUB", "GPOS", "GDEF", "MATH", "FFTM"], notdef_outline=True)
+    for name, weight in (("DejaVuSans.ttf", 400), ("DejaVuSans-Bold.ttf", 700)):
+        path = str(Path(folder.name, name))
+        with subset.load_font(str(Path(get_data_path(), "fonts", "ttf", name)), options) as font:
+            subsetter = subset.Subsetter(options)
+            subsetter.populate(text=f"{string.printable}…\N{MINUS SIGN}")
+            subsetter.subset(font)
+            font.save(path)
+        entry = font_manager.FontEntry(fname=path, name=LATIN_FONT, weight=weight, size="scalable")
+        font_manager.fontManager.ttflist.append(entry)
+    return folder
+
+
 @contextmanager
 def _styled() -> Iterator[None]:
     import matplotlib
 
+    _add_latin_font()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG has the text, for a browser's fonts
         yield
