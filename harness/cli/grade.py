@@ -15,7 +15,7 @@ from context_trials.harness.config.build import instantiate
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.files import lines
-from context_trials.harness.core.files.outputs import read_marker, refuse_outside_links
+from context_trials.harness.core.files.outputs import read_marker, refuse_outside_links, refuse_to_overwrite
 from context_trials.harness.core.machine import MachineFault
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.secrets import without_secrets
@@ -85,7 +85,6 @@ def _default_out(predictions: str) -> Path:
 
 
 def _checked_out(out: Path) -> Path:
-    if out.is_file() or (out.is_dir() and not read_marker(out / RECORD) and any(out.glob("[!.]*"))):
-        raise BadInput(f"out: {out} holds other files, which grading might overwrite")
+    refuse_to_overwrite("out", out, lambda folder: bool(read_marker(folder / RECORD)))
     refuse_outside_links(out)
     return out

@@ -1,7 +1,6 @@
 """context-trials show"""
 
 import argparse
-import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.files import lines
+from context_trials.harness.core.files.outputs import content_matches, refuse_to_overwrite
 from context_trials.harness.core.notices import printable
 from context_trials.harness.report.episode import transcript
 from context_trials.harness.report.episode.facts import FactFinder
@@ -23,7 +23,7 @@ from context_trials.harness.report.listing import Listing
 from context_trials.harness.store.folder import RunFolder
 
 OUTLINE_CHARACTERS = 300  # of each message
-OUR_PAGE = re.compile(rb'<script id="episode-index"|<nav aria-label="Model calls"|<p>No model call was made')
+OUR_PAGE = rb'(?s).*(<script id="episode-index"|<nav aria-label="Model calls"|<p>No model call was made)'
 TEXTS = ["episode", "task", "arm", "stop", "cause"]
 LISTED = ["episode", "task", "arm", "trial", "success", "stop", "cause", "turns", "reductions", "peak"]
 
@@ -76,14 +76,11 @@ def _list(folder: RunFolder) -> None:
 def _save(path: Path, page: bytes) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--html: {path} must end in .html")
+    refuse_to_overwrite("--html", path.parent, lambda file: content_matches(file, OUR_PAGE), [path.name])
     try:
-        if path.is_symlink() or (path.exists() and not OUR_PAGE.search(path.read_bytes())):
-            raise BadInput(f"--html: {path} is not a page that show wrote. Choose another name")
         lines.replace(path, page)
     except Halt as error:
         raise BadInput(f"--html: {error}") from None
-    except OSError as error:
-        raise BadInput(f"--html: cannot read {path}: {error.strerror}") from None
     say(f"The page is {path}.")
 
 

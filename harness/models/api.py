@@ -30,7 +30,6 @@ from context_trials.harness.wire.chat import to_wire, tool_to_wire
 
 COUNTING_ONLY = "openai/gpt-4o"  # whose tokenizer counts when no model is given. It is never called
 MESSAGE_FRAMING, CALL_FRAMING, TOOL_FRAMING, REQUEST_FRAMING = 4, 8, 8, 3
-COUNT_CHUNK = 4096  # characters that log replay counts at a time
 MAX_WAIT_SECONDS = 600
 UNLISTED_LIMIT = 4  # times `context_limit`: the longest prompt that a model outside litellm's table may bill
 RESERVED_PARAMS = re.compile("model|messages|input|tools|max_(completion_)?tokens|stream|n|(num|max)_retries")

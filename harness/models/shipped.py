@@ -31,10 +31,10 @@ def alias_target(key: str) -> str | None:
     return _table_file().get(key, {}).get("alias_of")
 
 
-def count_tokens(model: str, text: str) -> int:
+def count_tokens(model: str, text: str, chunk: int = CHUNK) -> int:
     """Always with a tiktoken encoding. Left to choose, litellm downloads some tokenizers."""
     name = encoding_name(model)
-    return sum(_count_chunk(name, text[start : start + CHUNK]) for start in range(0, len(text), CHUNK))
+    return sum(_count_chunk(name, text[start : start + chunk]) for start in range(0, len(text), chunk))
 
 
 @cache
@@ -48,7 +48,7 @@ def encoding_name(model: str) -> str:
 
 
 @cache
-def encoding(name: str = "o200k_base") -> "Encoding":
+def encoding(name: str) -> "Encoding":
     import tiktoken
 
     folder = os.environ.get("CUSTOM_TIKTOKEN_CACHE_DIR") or str(_shipped("litellm_core_utils/tokenizers"))

@@ -19,13 +19,17 @@ from context_trials.harness.replay.results import Remark, ReplayResults
 from context_trials.harness.replay.spending import TOOL
 from context_trials.harness.report import drawing
 from context_trials.harness.report.listing import MAX_ROWS, Listing
-from context_trials.harness.report.page import picture, render
 from context_trials.harness.report.section import Section
+from context_trials.harness.report.writing import sections_page
 
 MAX_ARMS = 8  # with more, those that changed nothing are left out
 MAX_TOOLS = 8
 MAX_BARS = 12
 MAX_SESSIONS = 10
+METHOD = (
+    "A recorded cost is what the logs state, or else their usage at list prices. A subscription is billed "
+    "otherwise. A simulated cost is that of the same actions, with the history passed through a strategy."
+)
 CAVEAT = (
     "Replay holds the recorded actions fixed, so it cannot measure completion: with less in view, the agent "
     "would have acted differently. A turn at risk used a name or value that the strategy had removed. That "
@@ -36,30 +40,27 @@ CAVEAT = (
 def page(results: ReplayResults, show_text: bool) -> bytes:
     answer = Recommendation(results)
     title = "What each strategy would have cost"
-    sections = [Section(title, listings=[arms_listing(answer)], charts=charts.cost_against_risk(answer))]
+    sections = [
+        *_answer_sections(answer),
+        Section(title, listings=[arms_listing(answer)], charts=charts.cost_against_risk(answer)),
+    ]
     if len(results.spending):
         finding = "The total is what the logs recorded. Its division among the parts is an estimate."
         folded = replace(parts_listing(results), detail=True)
         chart = charts.cost_by_part(_parts(results, MAX_BARS))
         sections.append(Section("Where the money went", [finding], listings=[folded], charts=[chart]))
-    sections.append(
-        Section("Sessions", listings=[_sessions_listing(answer, show_text), *_notes_listings(results)])
-    )
-    colours = drawing.colours(answer.arms["strategy"])
-    drawn = [chart for section in sections for chart in section.charts]
-    svgs = {chart.name: drawing.images(drawing.draw(chart, colours), ["svg"])["svg"] for chart in drawn}
-    return render(
-        "replay",
-        overview=overview(answer),
-        answer=answer,
-        caveat=CAVEAT,
-        footnotes=list(footnotes(answer)),
-        sections=sections,
-        pictures={chart.name: picture(chart, colours, svgs[chart.name]) for chart in drawn},
-        colours={
-            without_window(arm["arm"]): colours[arm["strategy"]] for arm in answer.arms.to_dict("records")
-        },
-    )
+    listings = [_sessions_listing(answer, show_text), *_notes_listings(results)]
+    sections.append(Section("Sessions", listings=listings))
+    intro, method = " ".join(overview(answer)), [METHOD, *footnotes(answer)]
+    strategies = dict(zip(answer.arms["arm"].map(without_window), answer.arms["strategy"], strict=True))
+    palette = drawing.colours(answer.arms["strategy"])
+    return sections_page("Context Trials replay", intro, sections, [], method, strategies, palette)
+
+
+def _answer_sections(answer: Recommendation) -> Iterator[Section]:
+    yield Section("What to try", answer.sentences, [CAVEAT], is_answer=True)
+    for purpose, command in answer.commands.items():
+        yield Section(purpose, is_answer=True, command=command)
 
 
 def overview(answer: Recommendation) -> list[str]:

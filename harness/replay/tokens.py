@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -10,26 +10,18 @@ from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.logs.log import Log, LoggedCall, split
-from context_trials.harness.models.api import COUNT_CHUNK, COUNTING_ONLY, ApiModel
-from context_trials.harness.models.shipped import encoding
+from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
+from context_trials.harness.models.shipped import count_tokens
 
 Part = Message | ToolSpec
 # Stands for what is billed in every request and is not in the log: the system prompt, the tool schemas.
 UNLOGGED = ToolSpec("unlogged", "")
+CHUNK = 4096  # characters counted at a time. A cut between two chunks can split a token in two
 
 
 class _Tokenizer(ApiModel):
     def count(self, part: Message | ToolSpec | str) -> int:
-        if isinstance(part, str):
-            return sum(
-                _count_chunk(part[start : start + COUNT_CHUNK]) for start in range(0, len(part), COUNT_CHUNK)
-            )
-        return super().count(part)
-
-
-@lru_cache(maxsize=1024)
-def _count_chunk(text: str) -> int:
-    return len(encoding().encode_ordinary(text))
+        return count_tokens("gpt-4o", part, CHUNK) if isinstance(part, str) else super().count(part)
 
 
 count = _Tokenizer(name=COUNTING_ONLY).count

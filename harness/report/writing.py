@@ -1,4 +1,4 @@
-"""The report's files."""
+"""The report's files, and the page of sections that replay writes too."""
 
 import json
 import re
@@ -8,13 +8,14 @@ from pathlib import Path
 from context_trials.harness.analysis.tables import csv_text
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines, private
-from context_trials.harness.core.files.outputs import report_files
+from context_trials.harness.core.files.outputs import refuse_to_overwrite, report_files
 from context_trials.harness.report import drawing
 from context_trials.harness.report.content import Content
 from context_trials.harness.report.episode_pages import MAX_BYTES, episode_files
 from context_trials.harness.report.listing import Listing
 from context_trials.harness.report.page import picture, render
 from context_trials.harness.report.paper import latex, paper_table
+from context_trials.harness.report.section import Colours, Section
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import dump
 
@@ -35,18 +36,25 @@ def write_report(content: Content, out: Path, episode_bytes: int = MAX_BYTES) ->
     files = {
         f"{name}.csv": csv_text(table).encode(errors="replace") for name, table in content.tables.items()
     }
-    pictures = {}
+    svgs = {}
     for chart in content.charts.values():
         images = drawing.images(drawing.draw(chart, content.colours))
         files |= {f"figures/{chart.name}.{kind}": data for kind, data in images.items()}
-        pictures[chart.name] = picture(chart, content.colours, images["svg"])
+        svgs[chart.name] = images["svg"]
     board, sources = content.leaderboard, [Path(source).resolve() for source in content.options.sources]
-    colours = dict(zip(board["arm"], board["strategy"].map(content.colours), strict=True))
+    strategies = dict(zip(board["arm"], board["strategy"], strict=True))
     # A report is published, so it names its sources without the path of its maker's machine.
     names = sorted(source.name for source in sources)
-    method = METHOD.format(margin=content.options.margin)
-    files["report.html"] = render(
-        "report", content=content, method=method, names=names, pictures=pictures, colours=colours
+    files["report.html"] = sections_page(
+        "Context Trials report",
+        f"From {', '.join(names)}.",
+        content.sections,
+        content.notes,
+        [METHOD.format(margin=content.options.margin)],
+        strategies,
+        content.colours,
+        names,
+        svgs,
     )
     files |= episode_files(content.groups, episode_bytes)
     files["report.md"] = markdown(content).encode(errors="replace")
@@ -62,7 +70,7 @@ def write_report(content: Content, out: Path, episode_bytes: int = MAX_BYTES) ->
     # The record goes first, so that a report which is cut short may be written over.
     files = {RECORD: json.dumps(record, indent=1).encode(), **files}
     earlier = report_files(out)
-    _refuse_to_overwrite(out, files, earlier, sources)
+    _check_out(out, files, earlier, sources)
     try:
         for folder in sorted({(out / name).parent for name in files}):
             private.make_folder(folder)
@@ -73,6 +81,27 @@ def write_report(content: Content, out: Path, episode_bytes: int = MAX_BYTES) ->
     for name in filter(_OPTIONAL.fullmatch, earlier - files.keys()):
         (out / name).unlink(missing_ok=True)
     return out / "report.html"
+
+
+def sections_page(
+    heading: str,
+    intro: str,
+    sections: Sequence[Section],
+    notes: Sequence[str],
+    method: Sequence[str],
+    strategies: Mapping[str, str],
+    palette: Colours,
+    names: Sequence[str] = (),
+    svgs: Mapping[str, bytes] | None = None,
+) -> bytes:
+    """`strategies` has each arm's. A report also has the `names` of its sources, and its charts as `svgs`."""
+    pictures = {}
+    for chart in (chart for section in sections for chart in section.charts):
+        svg = svgs[chart.name] if svgs else drawing.images(drawing.draw(chart, palette), ["svg"])["svg"]
+        pictures[chart.name] = picture(chart, palette, svg)
+    colours = {arm: palette[strategy] for arm, strategy in strategies.items()}
+    texts = {"heading": heading, "intro": intro, "notes": notes, "method": method, "names": names}
+    return render("report", sections=sections, pictures=pictures, colours=colours, **texts)
 
 
 def markdown(content: Content, figures: bool = True) -> str:
@@ -116,18 +145,16 @@ def optional_files(out: Path) -> list[Path]:
     return [out / name for name in filter(_OPTIONAL.fullmatch, report_files(out))]
 
 
-def _refuse_to_overwrite(
-    out: Path, files: Mapping[str, bytes], earlier: set[str], sources: Sequence[Path]
-) -> None:
+def _check_out(out: Path, files: Mapping[str, bytes], earlier: set[str], sources: Sequence[Path]) -> None:
     """Only an earlier report's files are replaced, and never the input or a run's own tables."""
-    inputs = {(path / "episodes.csv" if path.is_dir() else path).resolve() for path in sources}
-    for path in (out / name for name in ("figures", "episodes", *files)):
-        if path.is_symlink():
-            raise BadInput(f"--out: {path} is a symbolic link. Choose another folder")
-    for name, data in files.items():
-        path = out / name
-        if not path.exists() or (path.is_file() and path.read_bytes() == data):
-            continue
-        of_run = RunFolder(out).has_run and name in ("episodes.csv", "leaderboard.csv")
-        if of_run or path.resolve() in inputs or name not in earlier:
-            raise BadInput(f"--out: the report would overwrite {path}. Choose another folder")
+    kept = {(path / "episodes.csv" if path.is_dir() else path).resolve() for path in sources}
+    if RunFolder(out).has_run:
+        kept |= {(out / name).resolve() for name in ("episodes.csv", "leaderboard.csv")}
+
+    def is_ours(path: Path) -> bool:
+        name = path.relative_to(out).as_posix()
+        if name not in files or (path.is_file() and path.read_bytes() == files[name]):
+            return True  # one of the two folders, or a file that would not change
+        return name in earlier and path.resolve() not in kept
+
+    refuse_to_overwrite("--out", out, is_ours, ["figures", "episodes", *files])

@@ -10,6 +10,7 @@ from agent_logs import FULL, Transcript, log_of, read_logs, save
 from log_formats import CALLS, REQUEST, WRITERS
 
 from context_trials import Prune
+from context_trials.harness.logs import files
 from context_trials.harness.replay.run import replay
 
 TOKENS = sum(call.input for call in CALLS)
@@ -32,6 +33,19 @@ def test_a_reader_gives_the_history_and_the_usage_that_were_logged(write):
         read = sum(call.read for call in CALLS)
         by_hand = ((TOKENS - read) * 1.25 + read * 0.125 + full.output_tokens * 10) / 1e6
         assert (full.cost_usd, full.recorded_usd) == pytest.approx((by_hand, by_hand))
+
+
+def test_the_contract_reaches_every_reader(monkeypatch):
+    used = set()
+
+    def noted(known):
+        return known._replace(read=lambda *given: used.add(known.read) or known.read(*given))
+
+    readers = {known.read for known in files.FORMATS}
+    monkeypatch.setattr(files, "FORMATS", tuple(map(noted, files.FORMATS)))
+    for write in WRITERS:
+        read_logs(write())
+    assert used == readers
 
 
 def test_a_reply_that_mini_swe_agent_could_not_parse_is_billed():

@@ -113,7 +113,7 @@ def test_a_prompt_that_shrank_unseen_shrinks_the_history():
     assert "shrank" in result.notes[0]
 
 
-def test_the_command_writes_a_row_for_each_file_and_arm_and_names_what_is_no_log(cli, server):
+def test_the_command_writes_a_row_for_each_file_and_arm_and_names_what_is_no_log(cli, no_figure):
     save(chat(), "logs/a.json"), save(chat(9), "=$b^$.json"), save({"name": "x"}, "logs/package.json")
     arms = ["strategy=full,none,prune,subagent", "window=8000,32000"]
     status, out, err = cli("replay", "logs", "=$b^$.json", "absent.json", *arms, "out=mine")

@@ -44,7 +44,7 @@ def test_long_and_short_sessions_get_one_answer_commands_that_parse_and_a_page(c
     assert "s0.jsonl" in page and "output of Read" in page and "secret" not in page and "projects" not in page
 
 
-def test_the_serve_command_builds_the_stack_that_was_replayed(cli):
+def test_the_serve_command_builds_the_stack_that_was_replayed(cli, no_figure):
     projects()
     words = (
         "strategy=sliding+prune",
@@ -57,19 +57,12 @@ def test_the_serve_command_builds_the_stack_that_was_replayed(cli):
     assert (list(arm.stack), options.reserved) == ([Sliding(target=0.4), Prune(trigger=0.9)], 4000)
 
 
-def test_a_key_from_the_environment_is_not_quoted(monkeypatch):
+def test_the_page_quotes_requests_when_asked_as_text_and_without_a_key(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-4f1c9a7e20b3")
     log = session("a", 2)
-    log[0]["message"]["content"] = "Use sk-proj-4f1c9a7e20b3."
+    log[0]["message"]["content"] = "Use sk-proj-4f1c9a7e20b3. <script>secret</script>"
     replay(save(log, "a.jsonl"), FULL).write("out", show_text=True)
-    assert "Use [hidden]." in Path("out/replay.html").read_text()
-
-
-def test_the_page_quotes_requests_when_asked_and_as_text():
-    log = session("a", 2)
-    log[0]["message"]["content"] = "<script>secret</script>"
-    replay(save(log, "a.jsonl"), FULL).write("out", show_text=True)
-    assert "&lt;script&gt;secret" in Path("out/replay.html").read_text()
+    assert "Use [hidden]. &lt;script&gt;secret" in Path("out/replay.html").read_text()
 
 
 def test_change_nothing_when_no_arm_is_cheaper():

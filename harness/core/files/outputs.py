@@ -26,14 +26,14 @@ def refuse_to_overwrite(
     of each that exists. With no `names` we take the whole folder, and `is_ours` is asked of that.
     """
     for place in (out, *out.parents):
-        if place.is_file():
+        if os.path.isfile(place):  # noqa: PTH113  (`Path.is_file` raises at a name that is too long)
             raise BadInput(f"{option}: {place} is a file. Choose another place")
     if names is None and any(out.glob("[!.]*")) and not is_ours(out):
         raise BadInput(f"{option}: {out} holds other files, which could be overwritten. Choose another place")
     for path in (out / name for name in names or ()):
-        if path.is_symlink():
+        if os.path.islink(path):  # noqa: PTH114
             raise BadInput(f"{option}: {path} is a symbolic link. Choose another place")
-        if path.exists() and not is_ours(path):
+        if os.path.lexists(path) and not is_ours(path):
             raise BadInput(f"{option}: this would overwrite {path}. Choose another place")
 
 
