@@ -21,8 +21,7 @@ from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.pricing import Bill
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Trace
-from context_trials.harness.study.estimate import Spend
-from context_trials.harness.study.forecast import forecast
+from context_trials.harness.study.forecast import Spend, forecast
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import Study, make_plans
 

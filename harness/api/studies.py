@@ -14,12 +14,11 @@ from context_trials.harness.core.notices import dollars, first_few, notify
 from context_trials.harness.core.process import stopping
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell
-from context_trials.harness.study.backlog import backlog
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import Plan, Study, make_plans
 from context_trials.harness.study.pool import Observer, WorkerPool
 from context_trials.harness.study.provenance import this_launch
-from context_trials.harness.study.unit import Executor
+from context_trials.harness.study.unit import Executor, backlog
 
 BUDGET_ROOM = 1.25  # a suggested budget, over the cost that the finished episodes predict
 

@@ -14,7 +14,7 @@ import pandas as pd
 from context_trials.harness.analysis.cache_shares import HIT_SHARE
 from context_trials.harness.analysis.comparisons import METHOD
 from context_trials.harness.analysis.tables import HASHES, NAMES, csv_text, run_tables
-from context_trials.harness.audit.totals import agree
+from context_trials.harness.audit.replay import agree
 from context_trials.harness.core.errors import BadInput, Mismatch
 from context_trials.harness.core.files.text import MAX_BYTES, read_text
 from context_trials.harness.report.content import Content, Options

@@ -7,9 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from context_trials.harness.analysis.stopping import with_stopping
-from context_trials.harness.audit.replay import Build, NotReplayed, built_in, rebuild, replay
+from context_trials.harness.audit.replay import Build, NotReplayed, built_in, check_totals, rebuild, replay
 from context_trials.harness.audit.tables import check_tables
-from context_trials.harness.audit.totals import check_totals
 from context_trials.harness.core.errors import BadInput, Mismatch
 from context_trials.harness.core.files.lines import TORN
 from context_trials.harness.core.settings import fingerprint

@@ -16,8 +16,7 @@ from context_trials.harness.core.notices import dollars
 from context_trials.harness.models.api import without_key
 from context_trials.harness.report.listing import Listing
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.study.estimate import Spend
-from context_trials.harness.study.forecast import Forecast, forecast
+from context_trials.harness.study.forecast import Forecast, Spend, forecast
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import make_plans
 

@@ -16,7 +16,6 @@ from context_trials.harness.core.budget import DEFAULT_BUDGET_USD
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
-from context_trials.harness.core.renamed import current_name
 from context_trials.harness.core.secrets import without_secrets
 from context_trials.harness.core.settings import explain, fingerprint, settings
 from context_trials.harness.core.strategy import Strategy
@@ -153,7 +152,7 @@ def _targets(config: Any) -> list[str]:
 def find_class(node: Mapping[str, Any], where: str) -> Any:
     if not isinstance(node, Mapping) or "_target_" not in node:
         raise BadInput(f"{where}: the config needs a _target_")
-    module, _, name = current_name(str(node["_target_"])).rpartition(".")
+    module, _, name = str(node["_target_"]).rpartition(".")
     try:
         return getattr(importlib.import_module(module), name)
     except Exception as error:  # importing runs the user's code

@@ -85,16 +85,16 @@ def _describe(value: Any) -> object:
     if dataclasses.is_dataclass(value):
         known = dataclasses.fields(value)
         off = [field.name for field in known if _at_default(value, field)]
-        names = [
-            field.name
+        fields = {
+            field.metadata.get("alias", field.name): getattr(value, field.name)  # as it is stored
             for field in known
             if field.metadata not in (INCIDENTAL, CONTENT_ONLY) and field.metadata.get("only_with") not in off
-        ]
+        }
     elif isinstance(value, PurePath) or not hasattr(value, "__dict__"):
         return str(value)
     else:
-        names = [name for name in vars(value) if not name.startswith("_")]
-    fields = {name: getattr(value, name) for name in names if getattr(value, name) is not None}
+        fields = {name: item for name, item in vars(value).items() if not name.startswith("_")}
+    fields = {name: item for name, item in fields.items() if item is not None}
     sources = [source for cls in type(value).__mro__ if (source := _own_source(cls))]
     return [kind_of(type(value)), getattr(value, "version", None), sources, fields]
 

@@ -113,7 +113,7 @@ def start_episode(
         return answer.reply
 
     with ExitStack() as cleanup:
-        path = digest(outline.world, str(seed), scope)
+        path = digest(outline.workspace, str(seed), scope)
         secrets = Secrets.of_models(models.live.values())
         environment = Environment(
             world,

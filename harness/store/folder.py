@@ -16,11 +16,9 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.outputs import refuse_outside_links
 from context_trials.harness.store.journal import Journal, JournalFile
-from context_trials.harness.store.merge import merge_plans
 from context_trials.harness.store.migration import migrate_manifest
-from context_trials.harness.store.payments import price_old_calls, unpriced_models
+from context_trials.harness.store.relaunch import merge_plans, price_old_calls, unpriced_models
 from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, Manifest, Upgrade, dump, load
-from context_trials.harness.store.texts import Texts
 
 OWN_ENTRIES = re.compile(
     r"\.lock|\.checkpoints|run\.json|journals|texts|report|predictions|(episodes|payments|reservations)\.jsonl"
@@ -66,7 +64,7 @@ class RunFolder:
         return {file.name.partition(".")[0] for file in (self.path / "journals").glob("[!.]*")}
 
     def journal_file(self, unit: str) -> JournalFile:
-        return JournalFile(self.path / "journals", unit, Texts(self.path / "texts"))
+        return JournalFile(self.path, unit)
 
     def read_journal(self, unit: str) -> Journal:
         """A copy in memory. What is put into it is not written."""

@@ -7,7 +7,7 @@ from our source files, so the run plays the episodes again from the journal and 
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -23,7 +23,18 @@ from context_trials.harness.core.pins import pin_name
 from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Task
-from context_trials.harness.store.schema import FORMAT, ArmRecord, Manifest, Upgrade, unit_key
+from context_trials.harness.store.journal import Records
+from context_trials.harness.store.schema import (
+    FORMAT,
+    Answer,
+    ArmRecord,
+    Cell,
+    Manifest,
+    Trace,
+    Upgrade,
+    load,
+    unit_key,
+)
 
 Json = dict[str, Any]
 
@@ -159,6 +170,21 @@ def recorded_measures(replayed: Json, recorded: Mapping[str, Any], loop: int) ->
     steps = zip(recorded["steps"], replayed["steps"], strict=False)
     replayed["steps"] = tuple(old | {name: new[name] for name in graded} for old, new in steps)
     return {name: value for name, value in replayed.items() if name not in unknown}
+
+
+def unpriced_answers(
+    journals: Iterable[tuple[str, Records]], recorded: Sequence[Cell], new: Sequence[Cell]
+) -> Iterator[tuple[str, Answer]]:
+    """By key, each with its model. Before format 3 only the journal and the calls in it named that."""
+    owners = {cell.unit_key(task, n): cell for cell in (*recorded, *new) for task, n, _ in cell.slots()}
+    for unit, records in journals:
+        cell = owners.get(unit, new[0])
+        models = {name: info.hash for arm in cell.arms for name, info in cell.models(arm).items()}
+        traces = (load(Trace, data) for (kind, _), data in records.items() if kind == "trace")
+        callers = {call.key: models.get(call.model, "") for trace in traces for call in trace.calls}
+        for (kind, key), data in records.items():
+            if kind == "answer" and data.get("usd") is None:
+                yield key, load(Answer, {"unpriced_model": callers.get(key, cell.info.hash)} | data)
 
 
 class JournalNames:

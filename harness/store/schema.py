@@ -106,6 +106,9 @@ class Cell:
         """All that an episode of this arm may call. The model under test has the name None."""
         return {None: self.info} | dict(self.judges) | dict(self.arms[arm].helpers)
 
+    def all_models(self) -> list[ModelInfo]:
+        return [info for arm in self.arms for info in self.models(arm).values()]
+
     def slots(self) -> Iterator[tuple[str, int, str]]:
         """The task, trial and arm of every episode in the plan."""
         due = self.arms_by_task()
@@ -252,7 +255,7 @@ class Outline:
 
     stored_as = "Outline"
     hash: str
-    world: str  # a hash of all that tool results depend on
+    workspace: str = field(metadata={"alias": "world"})  # a hash of all that tool results depend on
     system: str
     steps: tuple[StepOutline, ...]
     tools: tuple[ToolSpec, ...] = ()
@@ -263,7 +266,7 @@ class Outline:
     probes: Mapping[str, str] | None = None
     probes_per_step: int | None = None
     seed: str | None = None  # what the episode's seed comes from. None: `hash`
-    # The check's own scripts in the workspace. They are no part of `world`.
+    # The check's own scripts in the workspace. They are no part of `workspace`.
     scripts: tuple[str, ...] | None = None
     scripts_hash: str | None = None
     agent: str | None = None  # the hash of an outside agent. None: our own loop
@@ -353,7 +356,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 def dump(value: object, whole: bool = False) -> Any:
     """As JSON data. Unless `whole`, fields at their defaults are left out, so defaults are format too."""
-    return _adapter(type(value)).dump_python(value, exclude_defaults=not whole)
+    return _adapter(type(value)).dump_python(value, by_alias=True, exclude_defaults=not whole)
 
 
 def load(kind: type[T], data: object) -> T:

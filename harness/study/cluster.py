@@ -6,13 +6,15 @@ import logging
 import os
 import queue
 import sys
+import tarfile
 import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import PositiveInt
@@ -21,19 +23,22 @@ from context_trials.harness.core.budget import Account
 from context_trials.harness.core.environ import temporary_environ
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.extras import import_extra
+from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
-from context_trials.harness.core.model import Model
+from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.process import stopping
 from context_trials.harness.core.settings import settings
+from context_trials.harness.core.strategy import Strategy
+from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.models.api import ApiModel
-from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.schema import Episode
+from context_trials.harness.store.journal import Journal, Records
+from context_trials.harness.store.schema import Episode, Launch
 from context_trials.harness.study.plan import Plan
 from context_trials.harness.study.provenance import this_launch
-from context_trials.harness.study.unit import Executor, RunUnit, Unit, one_at_a_time
-from context_trials.harness.study.worker import Worker
+from context_trials.harness.study.unit import Executor, RunUnit, Unit, one_at_a_time, run_unit
 
 ATTEMPTS, PAUSE_SECONDS = 24, 5  # for one unit, while Ray notices a lost node
+Event = tuple[str, Any]  # record, reserve, settle, episode or end, and what goes with it
 
 
 @settings
@@ -47,35 +52,27 @@ class Ray(Executor):
     def started(self, plans: Sequence[Plan], concurrency: int) -> Iterator[tuple[RunUnit, int]]:
         if any(world.agent for plan in plans for world in plan.worlds.values()):
             raise BadInput("executor=ray cannot carry an outside agent to other machines: use executor=local")
-        with self._private_files() as variables:
-            with temporary_environ(RAY_USAGE_STATS_ENABLED="0", **variables):
+        with ExitStack() as cleanup:
+            variables = {"RAY_USAGE_STATS_ENABLED": "0"}
+            if not self.address:
+                # Our cluster would leave its sockets, logs and spilled objects open to every user.
+                parent = os.environ.get("RAY_TMPDIR", "/tmp")  # not TMPDIR: a socket's path must be short
+                private = tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True)
+                variables["RAY_TMPDIR"] = cleanup.enter_context(private)
+            with temporary_environ(**variables):
                 ray = self._connect()
-            with self._running(ray, plans, concurrency) as running:
-                yield running
-
-    @contextmanager
-    def _private_files(self) -> Iterator[dict[str, str]]:
-        """A cluster that we start would leave its sockets, logs and spilled objects open to every user."""
-        if self.address:
-            yield {}
-            return
-        parent = os.environ.get("RAY_TMPDIR", "/tmp")  # not TMPDIR, since a socket's path must be short
-        with tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True) as folder:
-            yield {"RAY_TMPDIR": folder}
-
-    @contextmanager
-    def _running(self, ray: Any, plans: Sequence[Plan], concurrency: int) -> Iterator[tuple[RunUnit, int]]:
-        workers: list[Any] = []
-        try:
-            nodes = self._nodes(ray) * self.workers_per_node
+            cleanup.callback(ray.shutdown)
+            nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
+            if not nodes:
+                raise BadInput("executor.address: the cluster has no node with a CPU")
+            nodes *= self.workers_per_node
             pool = _RayPool(ray, nodes, len(nodes) if one_at_a_time(plans) else concurrency)
-            workers = pool.workers
-            pool.check(plans)
-            yield pool.run_unit, pool.slots.qsize()
-        finally:
-            if stopping.is_set():
-                ray.wait([worker.stop.remote() for worker in workers], num_returns=len(workers), timeout=2)
-            ray.shutdown()
+            try:
+                pool.check(plans)
+                yield pool.run_unit, pool.slots.qsize()
+            finally:
+                if stopping.is_set():
+                    ray.wait([w.stop.remote() for w in pool.workers], num_returns=len(nodes), timeout=2)
 
     def _connect(self) -> Any:
         ray = import_extra("ray", "ray")
@@ -91,12 +88,6 @@ class Ray(Executor):
             if not installed and not name.startswith(("context_trials", "__")) and module.__name__ == name:
                 ray.cloudpickle.register_pickle_by_value(module)
         return ray
-
-    def _nodes(self, ray: Any) -> list[str]:
-        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        if not nodes:
-            raise BadInput("executor.address: the cluster has no node with a CPU")
-        return nodes
 
 
 class _RayPool:
@@ -192,11 +183,105 @@ class _RayPool:
                 self._archives[repo.cache_key] = self.ray.put(data.getvalue())
             return self._archives[repo.cache_key]
 
-    def _portable(self, model: Any) -> Model:
+    def _portable(self, model: Any) -> Any:
         """Its settings without what it has loaded, and with one worker's share of its rate limits."""
         limits = ("requests_per_minute", "tokens_per_minute") if isinstance(model, ApiModel) else ()
         shares = {name: limit / self._busy_workers for name in limits if (limit := getattr(model, name))}
-        portable: Any = model
-        if dataclasses.is_dataclass(model) and not isinstance(model, type):
-            portable = replace(model, **shares)
-        return portable  # type: ignore[no-any-return]
+        return replace(model, **shares) if dataclasses.is_dataclass(type(model)) else model
+
+
+class _Channel:
+    """Between one unit's thread and the driver. It is the unit's `Account`: the driver has the budget."""
+
+    def __init__(self) -> None:
+        self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self.may_continue: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._dropped = False
+
+    def send(self, kind: str, value: object = None) -> None:
+        if not self._dropped:
+            self.events.put((kind, value))
+            self._dropped = not self.may_continue.get()
+        if self._dropped:
+            raise Halt("dropped by the driver")
+
+    def reserve(self, name: str, most_usd: float, window_usd: float) -> None:
+        self.send("reserve", (name, most_usd, window_usd))
+
+    def settle(self, name: str, paid_usd: float | None) -> None:
+        self.send("settle", (name, paid_usd))
+
+
+class Worker:
+    """A Ray actor. Before a unit uses a record or pays for a call, it waits for the driver."""
+
+    def __init__(self) -> None:
+        self.channels: dict[str, _Channel] = {}
+        self.models: dict[str, Model] = {}  # one for all units, with its throttle or its weights
+
+    def check(
+        self,
+        driver: Launch,
+        models: Sequence[Model],
+        sandboxes: Sequence[Sandbox],
+        strategies: Sequence[tuple[Strategy, ModelInfo]] = (),
+    ) -> str:
+        """Why this machine cannot do the work, if it cannot."""
+        here = this_launch()
+        theirs, ours = ((one.versions.get("context-trials"), one.commit) for one in (driver, here))
+        if theirs[0] != ours[0] or (theirs[1] and ours[1] and theirs != ours):
+            return f"context-trials is {ours} there and {theirs} here"
+        for strategy, info in strategies:
+            if reason := strategy.why_unavailable(info):
+                return f"{type(strategy).__name__} cannot run: {reason}"
+        try:
+            for sandbox in sandboxes:
+                sandbox.prepare()
+            for model in models:
+                self.models.setdefault(model.prepare().hash, model)
+        except BadInput as error:
+            return str(error)
+        return ""
+
+    def start(self, name: str, unit: Unit, records: Records, archive: list[Any]) -> Event:
+        channel = self.channels[name] = _Channel()
+        threading.Thread(target=self._work, args=(channel, unit, records, archive), daemon=True).start()
+        return channel.events.get()
+
+    def proceed(self, name: str) -> Event:
+        channel = self.channels[name]
+        channel.may_continue.put(True)
+        return channel.events.get()
+
+    def drop(self, name: str) -> None:
+        if channel := self.channels.pop(name, None):
+            channel.may_continue.put(False)
+
+    def stop(self) -> None:
+        stopping.set()
+        time.sleep(0.5)  # for running commands to be killed
+
+    def _work(self, channel: _Channel, unit: Unit, records: Records, archive: list[Any]) -> None:
+        try:
+            journal = Journal(records, lambda *record: channel.send("record", record))
+            for episode in run_unit(self._with_local_copies(unit, archive), journal, channel):
+                channel.send("episode", episode)
+            channel.events.put(("end", None))
+        except Exception as error:
+            channel.events.put(("end", error))
+
+    def _with_local_copies(self, unit: Unit, archive: list[Any]) -> Unit:
+        """The unit with this machine's models, and its own copy of the task's folder."""
+        import ray
+
+        def unpack(path: Path) -> None:
+            with tarfile.open(fileobj=io.BytesIO(ray.get(archive[0]))) as tar:
+                tar.extractall(path, filter="tar")
+
+        infos = {name: info for _, known in unit.arms for name, info in known.items()}
+        models = {name: self.models.setdefault(info.hash, unit.models[name]) for name, info in infos.items()}
+        task = unit.world.task
+        if repo := task.layout.repo:
+            repo = replace(repo, path=cached(f"folders/{repo.cache_key}", unpack))
+            task = replace(task, layout=replace(task.layout, repo=repo))
+        return replace(unit, models=models, world=replace(unit.world, task=task))

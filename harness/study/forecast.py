@@ -1,21 +1,230 @@
-"""What a plan may cost, before anything is called: an estimate, a better one from a pilot, and a bound."""
+"""What a plan may cost, before anything is called: an estimate, a better one from a pilot, and a bound.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The estimate plays each task's assumed workload through each arm's window.
+"""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from statistics import fmean
 
+from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.model import Counter, ModelInfo
 from context_trials.harness.core.pricing import Usage
+from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides
+from context_trials.harness.core.task import Task
+from context_trials.harness.core.tool import cap
+from context_trials.harness.core.workspace import Layout
+from context_trials.harness.episode.environment import World
 from context_trials.harness.episode.probes import PROBE_CALLS
 from context_trials.harness.episode.run import bare_size
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Answer, Cell, Trace
-from context_trials.harness.study.backlog import PendingWork, backlog
-from context_trials.harness.study.estimate import Estimate, estimate
 from context_trials.harness.study.plan import Plan
+from context_trials.harness.study.unit import PendingWork, backlog
 
+# Work in a repository: the turns for a request, and the tokens that each turn's tools return.
+ISSUE_TURNS, ISSUE_RESULT = 45, 450  # one open-ended request
+SESSION_TURNS, SESSION_RESULT = 10, 1750  # one of several, each with its failing tests
+CODING_OUTPUT = 250  # tokens of a reply
+# Work on files that the task lists.
+MAX_READS = 5  # for each request
+CHECK_TURNS = 2  # an edit and a test run, for a step that a command checks
+SHORT_OUTPUT = 100
+AGENT_PROMPT = 12_000  # an outside agent's own system prompt and tools
+MAX_TASKS = 32  # whose files are counted. The others are taken to be like them
+# Multiples of the assumed turns, and of the assumed output. A model that reasons writes far more.
+LOW, LIKELY, HIGH = (0.5, 0.5), (1.0, 1.0), (2.0, 4.0)
+TRIGGER, TARGET = 0.85, 0.5  # shares of the input budget, for a strategy that has no such settings
+JUDGED = Usage(1000, output=100)  # one call to a judge
 MAX_PILOT_UNITS = 200  # whose journals are read
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One episode that no window limits. All sizes are in tokens."""
+
+    reason: str  # for the number of turns, in words
+    requests: int
+    turns: int
+    start: int  # the first view
+    result: int  # that enters the view between two turns, from tools and requests
+    output: int  # of each reply
+    conversations: int = 1
+
+    def scaled(self, turns: float, output: float) -> "Workload":
+        """A bare prompt stays one call."""
+        count = self.turns if self.turns == 1 else max(self.requests, round(self.turns * turns))
+        return replace(self, turns=count, output=round(self.output * output))
+
+
+def workload(world: World, terms: EpisodeSettings, count: Counter) -> Workload:
+    task, outline = world.task, world.outline(terms)
+    requests = len(task.steps)
+    if task.single_prompt:
+        output = int(task.labels.get("reply_tokens", SHORT_OUTPUT))
+        return Workload("one call for each prompt", 1, 1, bare_size(outline, count), 0, output)
+    first, *later = (count(step.prompt) for step in task.steps)
+    prompt = count(outline.system, *outline.tools, *outline.catalogue, *task.rules, *task.documents.values())
+    # A subclass fills the workspace in its own way, as from a checkout.
+    if task.layout.repo or type(task.layout) is not Layout:
+        each, result = (ISSUE_TURNS, ISSUE_RESULT) if requests == 1 else (SESSION_TURNS, SESSION_RESULT)
+        reason, output = f"{each} turns for each request in a repository", CODING_OUTPUT
+        turns, results = each * requests, each * requests * result
+    else:
+        reason, output = "one reply to each request and one read of each file", SHORT_OUTPUT
+        turns, results = _listed_files(task, terms, count)
+    start = first + (AGENT_PROMPT if world.agent else prompt)
+    conversations = 1 + sum(step.new_conversation for step in task.steps[1:])
+    result = round((results + sum(later)) / turns)
+    return Workload(reason, requests, turns, start, result, output, conversations)
+
+
+def _listed_files(task: Task, terms: EpisodeSettings, count: Counter) -> tuple[int, int]:
+    """The turns, and the tokens of all tool results."""
+    texts = [
+        *task.layout.files.values(),
+        *(text for step in task.steps for text in step.changes.values() if text),
+    ]
+    reads = min(len(texts), MAX_READS * len(task.steps)) if task.tools else 0
+    size = fmean(count(cap(text, terms.max_result_chars)) for text in texts) if reads else 0
+    checks = sum(bool(step.check) for step in task.steps)
+    return len(task.steps) + reads + CHECK_TURNS * checks, round(reads * size)
+
+
+@dataclass(frozen=True)
+class Spend:
+    calls: float = 0
+    input_tokens: float = 0
+    usd: float = 0  # 0 where no price is known
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.calls + other.calls, self.input_tokens + other.input_tokens, self.usd + other.usd)
+
+    def __mul__(self, factor: float) -> "Spend":
+        return Spend(self.calls * factor, self.input_tokens * factor, self.usd * factor)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The three totals pay once for a reply that arms share."""
+
+    low: Spend
+    likely: Spend
+    high: Spend
+    alone: dict[str, Spend]  # each arm's likely spend, if it shared nothing
+    workloads: list[Workload]  # of the tasks that were looked at
+
+
+def estimate(plan: Plan, parts: Sequence[PendingWork], count: Counter) -> Estimate:
+    @cache
+    def workload_of(task: str) -> Workload:
+        return workload(plan.worlds[task], plan.cell.terms, count)
+
+    due: dict[tuple[str, ...], list[str]] = {}
+    for part in parts:
+        due.setdefault(part.arms, []).append(part.task)
+    totals, alone, seen = (
+        dict.fromkeys((LOW, LIKELY, HIGH), Spend()),
+        dict.fromkeys(plan.cell.arms, Spend()),
+        [],
+    )
+    for arms, tasks in due.items():
+        distinct = list(dict.fromkeys(tasks))
+        sample = random.Random(0).sample(distinct, min(len(distinct), MAX_TASKS))
+        weight = len(tasks) / len(sample)
+        for task in sample:
+            work = workload_of(task)
+            seen.append(work)
+            for scenario in totals:
+                totals[scenario] += _unit(plan, task, arms, work.scaled(*scenario)) * weight
+            for arm in arms:
+                alone[arm] += _unit(plan, task, [arm], work) * weight
+    # Where episodes overflow, shorter replies can mean more turns, and so a larger bill.
+    ranked = sorted(totals.values(), key=lambda spend: (spend.usd, spend.input_tokens))
+    return Estimate(ranked[0], totals[LIKELY], ranked[-1], alone, seen)
+
+
+def _unit(plan: Plan, task: str, arms: Sequence[str], work: Workload) -> Spend:
+    """One task in one trial. Arms that only cut history send the same requests until their first cut."""
+    cell, world = plan.cell, plan.worlds[task]
+    total, paid = Spend(), 0
+    for arm in arms:
+        calls = list(_within_limits(plan, _calls(plan, arm, work)))
+        uncut = sum(not after_cut for _, after_cut in calls)
+        shares = work.turns == 1 or not _overrides(plan.stacks[arm], "open", "admit")
+        shared = 0
+        # An outside agent's requests soon differ, by a timing or a random id.
+        if shares and cell.terms.share_prefix and not world.agent:
+            shared, paid = min(uncut, paid), max(uncut, paid)
+        total = sum((_spend(cell.info, usage) for usage, _ in calls[shared:]), total)
+        if uncut < len(calls):
+            cuts = sum(usage.cache_read == 0 for usage, _ in calls[uncut:])
+            probes = min(cell.terms.probes, len(world.task.probes)) * min(cuts, work.requests)
+            total += _spend(cell.info, calls[-1][0]) * probes
+        judged = sum(step.grader is not None for step in world.task.steps) if len(calls) > shared else 0
+        total = sum((_spend(judge, JUDGED) * judged for judge in cell.judges.values()), total)
+    return total
+
+
+def _calls(plan: Plan, arm: str, work: Workload) -> Iterator[tuple[Usage, bool]]:
+    """Each call with a perfect cache, and whether a cut has come before it.
+
+    Any strategy is taken to hold the view to the window, by a summary. With none, the episode ends there.
+    """
+    info, stack = plan.cell.info, plan.stacks[arm]
+    budget = plan.cell.arms[arm].window - info.max_output_tokens
+    manages = _overrides(stack, "open", "admit", "due") or any(isinstance(s, AgentCompaction) for s in stack)
+    trigger, target = _share(stack, "trigger", TRIGGER) * budget, _share(stack, "target", TARGET) * budget
+    output, turns = min(work.output, info.max_output_tokens), min(work.turns, plan.cell.terms.max_turns)
+    conversation = -(-work.turns // work.conversations)
+    size, cached, after_cut = work.start, 0, False
+    for turn in range(turns):
+        if turn % conversation == 0:
+            size, cached = work.start, 0
+        elif manages and size > trigger:
+            after_cut = True
+            yield Usage(min(size, budget), cached, 0, min(4 * output, info.max_output_tokens)), after_cut
+            size, cached = max(work.start, round(target)), 0
+        if size > budget:
+            return
+        yield Usage(size, cached, 0, output), after_cut
+        size, cached = size + output + work.result, size
+
+
+def _within_limits(plan: Plan, calls: Iterable[tuple[Usage, bool]]) -> Iterator[tuple[Usage, bool]]:
+    terms, spent = plan.cell.terms, 0.0
+    for made, call in enumerate(calls):
+        if made >= terms.call_limit or (terms.episode_budget_usd and spent >= terms.episode_budget_usd):
+            return
+        spent += _spend(plan.cell.info, call[0]).usd
+        yield call
+
+
+def _spend(info: ModelInfo, ideal: Usage) -> Spend:
+    """One call, with as much of the perfect cache as this provider gives."""
+    prices = info.prices
+    if prices is None:
+        return Spend(1, ideal.input)
+    usage = Usage(ideal.input, output=ideal.output)
+    if prices.cache != "none" and ideal.input >= prices.cache_minimum:
+        read = ideal.cache_read if ideal.cache_read >= prices.cache_minimum else 0
+        usage = Usage(
+            ideal.input, read, 0 if prices.cache == "automatic" else ideal.input - read, ideal.output
+        )
+    return Spend(1, ideal.input, prices.cost(usage))
+
+
+def _overrides(stack: Sequence[Strategy], *hooks: str) -> bool:
+    return any(overrides(strategy, hook) for strategy in stack for hook in hooks)
+
+
+def _share(stack: Sequence[Strategy], setting: str, default: float) -> float:
+    """The smallest in the stack. A user's strategy may mean something else by the name."""
+    values = (getattr(strategy, setting, None) for strategy in stack)
+    return min((value for value in values if isinstance(value, float) and 0 < value <= 1), default=default)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.process import awaited, stopping
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Episode
-from context_trials.harness.study.backlog import PendingWork, Slot, backlog
 from context_trials.harness.study.plan import Plan
-from context_trials.harness.study.unit import RunUnit, Unit, failed_in_sandbox
+from context_trials.harness.study.unit import PendingWork, RunUnit, Slot, Unit, backlog, failed_in_sandbox
 
 GRACE_SECONDS = 3  # after Ctrl-C, for replies that are on their way: they are paid for either way
 MAX_FAILING = 3  # units in a row that the provider fails with no answer in between
@@ -145,7 +144,7 @@ class WorkerPool:
         account = _UnitAccount(self.budget, self.observer, self._halt)
         with self.folder.open_journal(key) as journal:
             for part in parts:
-                unit = Unit.of(part.plan, part.task, part.trial, part.arms, self.commit)
+                unit = Unit.of(part, self.commit)
                 episodes: list[Episode] = []
                 for episode in self.run_unit(unit, journal, account):
                     if account.stop:  # it went on without a call that it wanted, so it must not be scored

@@ -3,7 +3,7 @@
 A commit or an entry of the price table is kept. What cannot be kept, such as an agent's version, is refused.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -31,7 +31,7 @@ class EarlierLaunches:
 
     def as_listed_then(self, model: Model, info: ModelInfo, config: Config, keep_prices: bool) -> ModelInfo:
         """With the context limit, and if asked the prices, that litellm's table gave the earlier launches."""
-        found = ((cell, old) for cell in self._folder.cells for old in _models(cell) if old.hash == info.hash)
+        found = ((c, old) for c in self._folder.cells for old in c.all_models() if old.hash == info.hash)
         cell, old = next(found, (None, info))
         if cell is None or not isinstance(model, ApiModel) or _given(cell.config) != _given(config):
             return info
@@ -115,11 +115,6 @@ def _check_agent(old: Cell, new: Cell) -> None:
             f"the agent is now {now!r}, and this run folder began with {before!r}, so every episode would be "
             "paid for again. To go on, install that version. For the new one, use a new out="
         )
-
-
-def _models(cell: Cell) -> Iterator[ModelInfo]:
-    for arm in cell.arms:
-        yield from cell.models(arm).values()
 
 
 def _given(config: Config) -> object:

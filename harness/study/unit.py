@@ -1,6 +1,7 @@
 """The unit of work: one task in one trial, with its arms in sequence, so they can share replies."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -11,11 +12,62 @@ from context_trials.harness.core.settings import settings
 from context_trials.harness.episode.environment import World
 from context_trials.harness.episode.probes import ask_probe, due_probes
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
+from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Episode
 from context_trials.harness.study.plan import Plan
 
+Slot = tuple[tuple[str, str, str], str, int, str]  # a cell's names, and a task, a trial and an arm
 SANDBOX_ATTEMPTS = 3  # the model's own layer has already retried a provider's fault
+
+
+@dataclass(frozen=True, slots=True)
+class PendingWork:
+    """The arms of one plan that a task in a trial has still to run."""
+
+    plan: Plan
+    task: str
+    trial: int
+    arms: tuple[str, ...]
+    failed_before: bool
+
+    @property
+    def length(self) -> float:
+        """The task's size in a length sweep, or 0."""
+        length = self.plan.worlds[self.task].task.labels.get("length")
+        return length if isinstance(length, int | float) and 0 < length < math.inf else 0
+
+
+def backlog(
+    folder: RunFolder, plans: Sequence[Plan], tried: Container[Slot] = ()
+) -> dict[str, list[PendingWork]]:
+    """What the folder still lacks of these plans, by the key of the journal that the parts write to.
+
+    Trial by trial, so that a run which stops early has covered as many tasks as it could. What ended in
+    error comes last, so that it cannot keep the rest from running. What this launch has `tried` is left out.
+    """
+    finished = {
+        record["key"]: "error"
+        not in (record["stop_reason"], *(p["outcome"] for p in record.get("probes", ())))
+        for record in folder.records()
+    }
+    units: dict[str, list[PendingWork]] = {}
+    schedules = [(plan, plan.cell.arms_by_task()) for plan in plans]
+    for trial in range(max(plan.cell.trials for plan in plans)):
+        for plan, schedule in schedules:
+            cell = plan.cell
+            if trial >= cell.trials:
+                continue
+            for task, arms in schedule.items():
+                states = {arm: finished.get(cell.episode_key(task, trial, arm)) for arm in arms}
+                if due := tuple(
+                    arm
+                    for arm, state in states.items()
+                    if not state and (cell.names, task, trial, arm) not in tried
+                ):
+                    part = PendingWork(plan, task, trial, due, False in states.values())
+                    units.setdefault(cell.unit_key(task, trial), []).append(part)
+    return dict(sorted(units.items(), key=lambda unit: unit[1][0].failed_before))
 
 
 @dataclass(frozen=True)
@@ -27,15 +79,14 @@ class Unit:
     arms: Sequence[tuple[EpisodeSpec, Mapping[str | None, ModelInfo]]]
 
     @classmethod
-    def of(cls, plan: Plan, task: str, trial: int, arms: Sequence[str], commit: str) -> "Unit":
-        cell, world = plan.cell, plan.worlds[task]
-        outline = world.outline(cell.terms)
-
-        def assignment(arm: str) -> EpisodeSpec:
-            key = cell.episode_key(task, trial, arm)
-            return EpisodeSpec(key, outline, trial, cell.terms, cell.arms[arm], plan.stacks[arm], commit)
-
-        return cls(world, plan.models, [(assignment(arm), cell.models(arm)) for arm in arms])
+    def of(cls, work: PendingWork, commit: str) -> "Unit":
+        cell, world = work.plan.cell, work.plan.worlds[work.task]
+        outline, arms = world.outline(cell.terms), []
+        for arm in work.arms:
+            key, stack = cell.episode_key(work.task, work.trial, arm), work.plan.stacks[arm]
+            job = EpisodeSpec(key, outline, work.trial, cell.terms, cell.arms[arm], stack, commit)
+            arms.append((job, cell.models(arm)))
+        return cls(world, work.plan.models, arms)
 
 
 RunUnit = Callable[[Unit, Journal, Account], Iterator[Episode]]

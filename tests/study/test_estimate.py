@@ -9,10 +9,9 @@ from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.pricing import Prices, Rates
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.study.forecast import forecast
+from context_trials.harness.study.forecast import AGENT_PROMPT, forecast
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import Study, make_plans
-from context_trials.harness.study.workload import AGENT_PROMPT
 
 FILES = {f"f{number}": filler(2000) for number in range(10)}
 READS = task(*(f"Read {name}" for name in FILES), files=FILES)

@@ -1,9 +1,12 @@
-"""A run folder's plan after another launch."""
+"""What another launch does to a run folder: it merges the plans, and pays for calls that had no price."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from context_trials.harness.store.schema import ArmRecord, Cell
+from context_trials.harness.store.journal import Records
+from context_trials.harness.store.migration import unpriced_answers
+from context_trials.harness.store.schema import ArmRecord, Cell, Manifest
 
 
 def merge_plans(old: Sequence[Cell], new: Sequence[Cell]) -> tuple[Cell, ...]:
@@ -49,3 +52,25 @@ def _with_earlier_arms(cell: Cell, old: Sequence[Cell]) -> Cell:
                 name: arm for name, arm in earlier.arms.items() if arm.hash not in hashes or name in cell.arms
             }
     return replace(cell, arms={**arms, **cell.arms})
+
+
+def unpriced_models(manifest: Manifest, cells: Sequence[Cell] = ()) -> set[str]:
+    """The hashes of the models that have no price, once `cells` have joined the plan."""
+    unpriced = {
+        info.hash for cell in (*manifest.cells, *cells) for info in cell.all_models() if not info.prices
+    }
+    priced = {info.hash for cell in cells for info in cell.all_models() if info.prices}
+    return {*manifest.unpriced, *unpriced} - priced
+
+
+def price_old_calls(
+    manifest: Manifest, cells: Sequence[Cell], journals: Iterable[tuple[str, Records]]
+) -> Iterator[dict[str, Any]]:
+    """A payment for each unpriced answer in `journals` whose model has a price in `cells`."""
+    newly_priced = unpriced_models(manifest) - unpriced_models(manifest, cells)
+    if not newly_priced:
+        return
+    prices = {info.hash: info.prices for cell in cells for info in cell.all_models() if info.prices}
+    for key, answer in unpriced_answers(journals, manifest.cells, cells):
+        if answer.reply and answer.unpriced_model in newly_priced:
+            yield {"key": key, "usd": prices[answer.unpriced_model].cost(answer.reply.usage)}
