@@ -44,7 +44,7 @@ MAX_PILOT_UNITS = 200  # whose journals are read
 
 @dataclass(frozen=True)
 class Workload:
-    """One episode that no window limits. All sizes are in tokens."""
+    """What one episode is assumed to take, if no window limits it. All sizes are in tokens."""
 
     reason: str  # for the number of turns, in words
     requests: int

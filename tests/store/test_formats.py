@@ -1,9 +1,13 @@
 """Folders that released versions wrote: they open, verify, and pay for nothing that they hold."""
 
 import json
+import multiprocessing
+import os
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import released
@@ -11,7 +15,10 @@ from scripted import Scripted, table
 from studies import PRICES, agent, edit_records, note_taker
 
 from context_trials import Prune, open_episode
+from context_trials.harness.core.files import lines
 from context_trials.harness.logs.formats.episodes import read_run
+from context_trials.tasks.rot.workday import WorkdayRot
+from context_trials.tasks.workday import Workday
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -103,15 +110,27 @@ def test_an_old_folder_says_that_it_cannot_know_its_server(capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "episode"), [("3", "t0/prune"), ("3-stopped", "t0/prune"), ("3-agent", "t/prune")]
+    ("name", "episode", "episodes"),
+    [
+        (1, "t0/prune", 8),
+        (2, "clock/none", 4),
+        (3, "t0/prune", 8),
+        ("3-stopped", "t0/prune", 4),
+        ("3-agent", "t/prune", 2),
+    ],
 )
-def test_format_3_opens_whole_and_is_not_changed_by_reading(cli, name, episode):
+def test_a_study_opens_whole_and_is_not_changed_by_reading(cli, name, episode, episodes):
     copy(name)
-    before = records()
+    before, rows = records(), table("old/episodes.csv")
     status, said, _ = cli("verify", "old")
-    assert status == 0 and said.endswith("\nVerified.\n")
-    assert cli("show", "old", episode)[0] == cli("replay", "old", "strategy=prune", "window=1100")[0] == 0
+    assert status == 0 and f"Records: {episodes} of" in said
+    assert name == 2 or said.endswith("\nVerified.\n")  # the arms of that one were built in Python
+    assert cli("show", "old", episode)[0] == cli("replay", "old", "strategy=prune", "window=2000")[0] == 0
+    assert len(list(read_run(Path("old")))) == len({row["task"] for row in rows})
     assert cli("report", "old")[0] == cli("verify", "old")[0] == 0
+    reported = table("old/report/episodes.csv")
+    for column in ("task", "arm", "success", "input_tokens"):
+        assert [row[column] for row in reported] == [row[column] for row in rows]
     assert records() == before
 
 
@@ -120,6 +139,7 @@ def test_a_folder_from_serve_opens_whole(cli):
     before = records()
     assert sorted(len(log.calls) for log in read_run(Path("old"))) == [3, 10]
     assert cli("show", "old")[0] == cli("replay", "old", "strategy=prune", "window=3000")[0] == 0
+    assert cli("report", "old")[0] == 0 and len(table("old/report/episodes.csv")) == 2
     assert records() == before
 
 
@@ -129,6 +149,72 @@ def test_format_3_resumes_with_no_call_paid_twice(cli, name, calls_left):
     model = released.format_3_model()
     report = released.format_3("old", model)
     assert len(model.views) == calls_left and list(report.episodes["success"]) == [1] * 8
+    assert_nothing_was_paid_twice(calls_left, name)
+    assert cli("report", "old")[0] == 0
+    assert cli("verify", "old")[1].endswith("\nVerified.\n")
+
+
+def assert_nothing_was_paid_twice(new_calls, name):
+    before, after = (
+        [json.loads(line)["key"] for line in (folder / "payments.jsonl").read_text().splitlines()]
+        for folder in (FORMATS / name, Path("old"))
+    )
+    assert after[: len(before)] == before and len(set(after)) == len(after) == len(before) + new_calls
+
+
+def die_at(ending, moment):
+    """Resume the study, and end as `kill -9` would at the first write to a file with this ending."""
+    append, replace = lines.append, lines.replace
+
+    def dying(write):
+        def written(path, *rest):
+            if not path.name.endswith(ending):
+                return write(path, *rest)
+            size = path.stat().st_size if path.exists() else 0
+            if moment != "before":
+                write(path, *rest)
+            if moment == "during":
+                os.truncate(path, size + 20)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        return written
+
+    lines.append, lines.replace = dying(append), dying(replace)
+    released.format_3("old", released.format_3_model())
+
+
+@pytest.mark.parametrize(
+    ("ending", "moment"),
+    [
+        ("run.json", "before"),
+        ("run.json", "after"),
+        ("1c35af1453e066bf230b.jsonl", "during"),
+        (".jsonl.gz", "after"),  # and the open journal is still there
+        ("episodes.jsonl", "during"),
+        ("episodes.csv", "after"),
+    ],
+)
+def test_a_migration_that_is_killed_loses_nothing(ending, moment):
+    copy(3)
+    child = multiprocessing.get_context("fork").Process(target=die_at, args=(ending, moment))
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    assert Path("old/episodes.jsonl").read_bytes().startswith((FORMATS / "3/episodes.jsonl").read_bytes())
+    model = released.format_3_model()
+    released.format_3("old", model)
+    assert model.views == [] and json.loads(Path("old/run.json").read_text())["format"] == 4
+    assert_nothing_was_paid_twice(0, "3")
+    for column in ("task", "arm", "success", "input_tokens", "billed_usd"):
+        now, then = (table(folder / "episodes.csv") for folder in (Path("old"), FORMATS / "3"))
+        assert [row[column] for row in now] == [row[column] for row in then]
+
+
+def test_the_generated_days_are_those_that_released_folders_hold():
+    subject = SimpleNamespace(count_text=lambda text: len(text) // 4)
+    day, rot = (next(suite.tasks(subject)) for suite in (Workday(), WorkdayRot()))
+    assert (day.hash, rot.hash) == ("7402bf3eddbee9bd05ff", "15ad0293cc7a8e030a31")
+    assert rot.labels["difficulty"] == "d33b2574"
 
 
 @pytest.mark.needs("bwrap")
