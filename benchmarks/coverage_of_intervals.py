@@ -15,9 +15,16 @@ import pandas as pd
 from scipy import stats
 
 from context_trials.harness.analysis.cautions import ENOUGH_TASKS
-from context_trials.harness.analysis.intervals import ALPHA, Estimate, Values, holm, paired, share_interval
+from context_trials.harness.analysis.differences import CostDifference, ShareDifference, Significance
+from context_trials.harness.analysis.intervals import (
+    ALPHA,
+    Estimate,
+    Values,
+    paired,
+    share_interval,
+)
+from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.power import tasks_needed
-from context_trials.harness.analysis.savings import Costs, cost_difference
 
 STUDIES = 4000
 TASKS = 30
@@ -45,8 +52,12 @@ def simulate(case: tuple[float, float, int, float], shape: tuple[int, int]) -> t
     return baseline, arm, ties * first + (1 - ties) * second
 
 
-def covered(samples: Values, truth: float, share: bool) -> float:
-    return float(np.mean([(e := paired(row, share)).low <= truth <= e.high for row in samples]))
+def in_success(arm: Values, baseline: Values, comparisons: int = 1) -> ShareDifference:
+    return ShareDifference((arm, baseline), Significance(Design(), comparisons, len(arm)))
+
+
+def is_shown(one: ShareDifference) -> bool:
+    return one.is_higher or one.is_lower
 
 
 def rivals(samples: Values, truth: float) -> tuple[float, float]:
@@ -66,7 +77,9 @@ def successes() -> Iterator[dict[str, object]]:
         yield {
             "case": name,
             "one arm": holds(intervals, rate),
-            "difference": covered(arm - baseline, rate - case[0], True),
+            "difference": holds(
+                np.array([one.interval for one in map(in_success, arm, baseline)]), rate - case[0]
+            ),
             "bootstrap": bootstrap,
             "plain t": plain,
         }
@@ -93,10 +106,8 @@ def cost_intervals(pool: Values, tasks: int, ties: float, random: np.random.Gene
     truth = (pool[:, 0] - pool[:, 1]).mean() * (1 - ties)
     true_saving = -truth / pool[:, 1].mean()
     studies = list(zip(arms, baselines, strict=True))
-    saving = np.array([Costs.of(arm, baseline).saving_interval(ALPHA) for arm, baseline in studies])
-    ours = np.array(
-        [ends(cost_difference(arm, baseline, arm - baseline, ALPHA)) for arm, baseline in studies]
-    )
+    found = [CostDifference(study, Significance(Design(), 1, tasks)) for study in studies]
+    saving, ours = np.array([one.saving_interval for one in found]), np.array([one.interval for one in found])
     plain = np.array([ends(paired(arm - baseline, False)) for arm, baseline in studies])
     width = np.diff(plain)[:, 0]
     return {
@@ -121,12 +132,10 @@ def false_verdicts() -> Iterator[dict[str, object]]:
     random = np.random.default_rng(0)
     for tasks in (8, 30, 100):
         draws = (random.random((STUDIES // 4, 8, tasks)) < 0.5).astype(float)
-        least = [
-            holm(np.array([paired(arm - study[0], True).p for arm in study[1:]])).min() for study in draws
-        ]
+        wrong = [any(is_shown(in_success(arm, study[0], 7)) for arm in study[1:]) for study in draws]
         yield {
             "tasks": str(tasks),
-            "any of 7 equal arms is better or worse": np.mean(np.array(least) < ALPHA),
+            "any of 7 equal arms is better or worse": np.mean(wrong),
         }
 
 
@@ -136,7 +145,7 @@ def powers() -> Iterator[dict[str, object]]:
         spread = np.sqrt(gained + lost - (gained - lost) ** 2)
         tasks = round(tasks_needed(spread, gained - lost, exact=True))
         samples = random.choice([1.0, -1.0, 0.0], (STUDIES // 4, tasks), p=[gained, lost, 1 - gained - lost])
-        settled = np.mean([paired(row, True).p < ALPHA for row in samples])
+        settled = np.mean([is_shown(in_success(row.clip(0), (-row).clip(0))) for row in samples])
         yield {"gained, lost": f"{gained:.0%}, {lost:.0%}", "tasks named": str(tasks), "settled": settled}
 
 
@@ -149,7 +158,7 @@ def main() -> int:
     success = show(f"Success: coverage at {TASKS} tasks, in {STUDIES:,} studies (target 93%)", successes())
     good = success[["one arm", "difference"]].min(axis=None) >= 0.93
     good &= show("False verdicts (target 5% or less)", false_verdicts()).iloc[:, 1].max() <= ALPHA
-    show("'About N tasks would settle it' (aims at 80%)", powers())
+    show("The power of a study of the size that `check` and a dry run go by (aims at 80%)", powers())
     data = Path(os.environ.get("CONTEXT_TRIALS_TEST_DATA", ""), "published", "complexity_trap_episodes.csv")
     if sys.argv[1:] or data.exists():
         title = f"Cost: the worst of four published comparisons (target 93% at {TASKS} tasks, twice as wide)"

@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from context_trials.harness.analysis.decision import Choice, choose
-from context_trials.harness.analysis.evidence import Contest, Evidence
+from context_trials.harness.analysis.decision import Choice, Evidence, TaskResults, choose
 from context_trials.harness.analysis.intervals import ALPHA, Values
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.stopping import follow_rule
@@ -79,7 +78,7 @@ def both_designs(success: Values, costs: Values, margin: float) -> tuple[Result,
     """The fixed design and stop_early, on the same episodes."""
     names, tasks = [str(arm) for arm in range(len(success))], success.shape[1]
     outcomes, spent = dict(zip(names, success, strict=True)), dict(zip(names, costs, strict=True))
-    fixed = Contest("0", margin, outcomes, spent, dict.fromkeys(names, np.ones(tasks, bool)))
+    fixed = TaskResults("0", margin, outcomes, spent, dict.fromkeys(names, np.ones(tasks, bool)))
     whole = [Evidence(fixed, arm) for arm in fixed.arms]
     early = replace(fixed, design=Design(tasks, planned_looks(tasks)))
     reach = follow_rule(early).tasks
@@ -110,11 +109,13 @@ def simulated_rows(studies: int) -> Iterator[dict[str, object]]:
 
 
 def holds_difference(case: Case, one: Evidence) -> bool:
-    return one.low <= (case.success[int(one.arm)] - case.success[0]) / 100 <= one.high
+    low, high = one.outcome.interval
+    return low <= (case.success[int(one.arm)] - case.success[0]) / 100 <= high
 
 
 def holds_saving(case: Case, one: Evidence) -> bool:
-    return one.saving_low <= 1 - case.costs[int(one.arm)] / case.costs[0] <= one.saving_high
+    low, high = one.cost.saving_interval
+    return low <= 1 - case.costs[int(one.arm)] / case.costs[0] <= high
 
 
 def resampled_rows(path: Path, studies: int) -> Iterator[dict[str, object]]:

@@ -1,43 +1,78 @@
 """Which arm to use: switch, keep or undecided. docs/decision.md states the rules."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Literal
 
-from context_trials.harness.analysis.comparisons import MAX_TASKS
-from context_trials.harness.analysis.evidence import MIN_TASKS, Evidence
-from context_trials.harness.analysis.power import POWER, rounded_up
-from context_trials.harness.analysis.savings import Costs
+import numpy as np
+
+from context_trials.harness.analysis.differences import (
+    CostDifference,
+    Pair,
+    ShareDifference,
+    Significance,
+    as_advice,
+)
+from context_trials.harness.analysis.groups import Flags, Group, never_acted
+from context_trials.harness.analysis.intervals import Values
+from context_trials.harness.analysis.looks import Design
+from context_trials.harness.analysis.pairing import common_baseline
 
 Verdict = Literal["switch", "keep", "undecided"]
-MAX_Z = 40.0  # stands for certainty, where costs do not vary at all
 
 
 @dataclass(frozen=True)
-class Choice:
-    verdict: Verdict
-    pick: Evidence | None  # None: the baseline
+class TaskResults:
+    """All that a decision is made on. By arm, the baseline included, there is a value for each task."""
+
+    baseline: str
+    margin: float  # in points
+    outcomes: Mapping[str, Values]
+    costs: Mapping[str, Values]
+    ran: Mapping[str, Flags]
+    idle: Mapping[str, Values] = field(default_factory=dict)
+    design: Design = field(default_factory=Design)
+    # It reads journals, so it is asked only of an arm that looks cheaper.
+    shared_step_costs: Callable[[str, str], Pair | None] = lambda arm, baseline: None
+    missing: Mapping[str, Values] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, group: Group, baseline: str | None, margin: float, measure: str | None
+    ) -> "TaskResults | None":
+        """None if there is nothing to choose between."""
+        reference = common_baseline(group.episodes, baseline)
+        if reference is None or len(group.arms) < 2:
+            return None
+        outcomes, costs = group.by_arm(group.scored[group.measure(measure)]), group.by_arm(group.costs)
+        shared = cache(group.shared_step_costs)
+        return cls(
+            reference, margin, outcomes, costs, group.ran, group.idle, group.design, shared, group.missing
+        )
+
+    @property
+    def arms(self) -> list[str]:
+        return [arm for arm in self.outcomes if arm != self.baseline]
+
+    def cheapest(self, arms: Sequence["Evidence"]) -> "Evidence":
+        """On the tasks that all of them ran, since tasks differ in cost far more than arms do."""
+        costs = np.array([self.costs[one.arm][: min(each.reach for each in arms)] for one in arms])
+        shared = costs[:, ~np.isnan(costs).any(axis=0)]
+        if not shared.size:
+            return max(arms, key=lambda one: one.cost.saving)
+        return arms[int(shared.sum(axis=1).argmin())]
 
 
 @dataclass(frozen=True)
-class Promise:
+class ZScores:
     """By how many standard errors an arm is ahead of each thing that it might be shown to be."""
 
     within_margin: float
     cheaper: float
     better: float
     may_win_on_cost: bool  # no guard forbids it
-
-    @classmethod
-    def of(cls, one: Evidence) -> "Promise":
-        if one.test is None:
-            return cls(0, 0, 0, True)
-        costs = _costs_that_count(one)
-        cheaper = _z_cheaper(costs) if costs else 0.0
-        allowed = not one.baseline_too_weak and (costs is not None or one.tasks < 2)
-        return cls(one.test.z(-one.margin), cheaper, one.test.z(0), allowed)
 
     @property
     def on_cost(self) -> float:
@@ -48,92 +83,114 @@ class Promise:
         return max(self.on_cost, self.better)
 
 
+class Evidence:
+    """One arm against the baseline, on the first `reach` tasks or else on all."""
+
+    def __init__(self, results: TaskResults, arm: str, reach: int | None = None) -> None:
+        self.results, self.arm = results, arm
+        self.reach = len(results.ran[arm]) if reach is None else reach
+        tasks_run = int((results.ran[arm] & results.ran[results.baseline])[:reach].sum())
+        self.significance = Significance(results.design, len(results.arms), tasks_run)
+        missing = self._pair(results.missing) if results.missing else None
+        margin = results.margin / 100
+        self.outcome = ShareDifference(self._pair(results.outcomes), self.significance, missing, margin)
+        self.cost = CostDifference(self._pair(results.costs), self.significance, missing)
+        self.tasks = self.outcome.tasks
+        self.idle = arm in results.idle and never_acted(results.idle[arm][:reach])
+        # Those on which one of the two arms has a result and an episode is missing.
+        self.incomplete_tasks = sum(0 < share < 2 for share in missing[0] + missing[1]) if missing else 0
+
+    def _pair(self, by_arm: Mapping[str, Values]) -> Pair:
+        return by_arm[self.arm][: self.reach], by_arm[self.results.baseline][: self.reach]
+
+    @property
+    def better(self) -> bool:
+        return not self.idle and self.outcome.is_higher
+
+    @property
+    def baseline_too_weak(self) -> bool:
+        """Against such a baseline, an arm that gives up on half of the tasks is within the margin."""
+        return self.outcome.baseline_mean < 2 * self.outcome.margin - 1e-12
+
+    @cached_property
+    def cost_that_counts(self) -> CostDifference:
+        """If the arm looks cheaper and sometimes stopped early, that on the steps which both arms reached."""
+        if not self.cost.saving > 0 or self.outcome.worse_than_margin:
+            return self.cost
+        shared = self.results.shared_step_costs(self.arm, self.results.baseline)
+        return (
+            replace(self.cost, means=(shared[0][: self.reach], shared[1][: self.reach]))
+            if shared
+            else self.cost
+        )
+
+    @property
+    def saves_by_quitting(self) -> bool:
+        return self.cost.is_lower and not self.cost_that_counts.is_lower
+
+    @property
+    def wins_on_cost(self) -> bool:
+        if self.idle or self.baseline_too_weak:
+            return False
+        return self.outcome.within_margin and self.cost.is_lower and not self.saves_by_quitting
+
+    @property
+    def ruled_out(self) -> bool:
+        if self.idle and not self.incomplete_tasks:  # it may have failed just where it first acted
+            return True
+        return self.outcome.worse_than_margin or (self.cost.no_cheaper and not self.better)
+
+    @cached_property
+    def z(self) -> ZScores:
+        if not self.tasks:
+            return ZScores(0, 0, 0, True)
+        costs, test = self.cost_that_counts.costs, self.outcome.worst_case
+        cheaper = costs.z_cheaper if costs and costs.arm else None
+        allowed = not self.baseline_too_weak and (cheaper is not None or self.tasks < 2)
+        return ZScores(test.z(-self.outcome.margin), cheaper or 0.0, test.z(0), allowed)
+
+
+@dataclass(frozen=True)
+class Choice:
+    verdict: Verdict
+    pick: Evidence | None  # None: the baseline
+
+
 def choose(arms: Sequence[Evidence]) -> Choice:
     if cheaper := [one for one in arms if one.wins_on_cost]:
-        return Choice("switch", cheaper[0].contest.cheapest(cheaper))
+        return Choice("switch", cheaper[0].results.cheapest(cheaper))
     if better := [one for one in arms if one.better]:
-        return Choice("switch", max(better, key=lambda one: one.difference))
+        return Choice("switch", max(better, key=lambda one: one.outcome.mean))
     if candidates := [one for one in arms if not one.ruled_out]:
-        return Choice("undecided", max(candidates, key=_lead))
+        # Arms that solve the same tasks are equally near to a `switch`, and then the cheaper one leads.
+        return Choice(
+            "undecided", max(candidates, key=lambda one: (one.tasks > 0, one.z.overall, one.cost.saving))
+        )
     return Choice("keep", None)
 
 
-def _lead(one: Evidence) -> tuple[bool, float, float]:
-    """Arms that solve the same tasks are equally near to a `switch`, and then the cheaper one leads."""
-    return one.tasks > 0, Promise.of(one).overall, one.saving
-
-
-def chance_of_showing(one: Evidence, z: float, tasks: float) -> float:
-    """Predictive power: the chance that a statistic now at `z` is significant once `tasks` have run.
-
-    It averages over what the truth may be, with a flat prior, so it does not take the estimate for the truth.
-    """
-    share = one.tasks_run / tasks
-    if share >= 1:
-        return 0.0
-    return NormalDist().cdf((z - one.contest.last_boundary * math.sqrt(share)) / math.sqrt(1 - share))
-
-
-def tasks_to_settle(leader: Evidence, arms: Sequence[Evidence]) -> int | None:
+def tasks_to_settle(results: TaskResults, leading: str) -> int | None:
     """The size of a study that would show whether the leader wins, or if it seems not to, rule out every arm.
 
-    None where more tasks would not help, or none is paired.
+    It takes the missing episodes to be like the rest. None if they alone may settle it, or no size would.
     """
-    if not leader.tasks:
+    arms = [Evidence(replace(results, missing={}), arm) for arm in results.arms]
+    leader = arms[results.arms.index(leading)]
+    if choose(arms).verdict != "undecided" or leader.ruled_out or not leader.tasks:
         return None
-    promise = Promise.of(leader)
-    if promise.overall > 0:
-        needed = _tasks_to_win(leader, promise)
-    else:
-        needed = max(_tasks_to_rule_out(one) for one in arms if one.tasks and not one.ruled_out)
-    return rounded_up(needed) if needed <= MAX_TASKS else None
+    if leader.z.overall > 0:
+        return as_advice(_tasks_to_win(leader))
+    return as_advice(max(_tasks_to_rule_out(one) for one in arms if one.tasks and not one.ruled_out))
 
 
-def _tasks_to_win(one: Evidence, promise: Promise) -> float:
-    needed = _tasks_for(one, promise.better) if promise.better > 0 else math.inf
-    if promise.on_cost > 0 and (costs := _costs_that_count(one)):
-        needed = min(needed, max(_tasks_for(one, promise.within_margin), _tasks_for_saving(one, costs)))
+def _tasks_to_win(one: Evidence) -> float:
+    needed = one.significance.tasks_for(one.z.better) if one.z.better > 0 else math.inf
+    if one.z.on_cost > 0:
+        for_margin = one.significance.tasks_for(one.z.within_margin)
+        needed = min(needed, max(for_margin, one.cost_that_counts.tasks_to_settle()))
     return needed
 
 
 def _tasks_to_rule_out(one: Evidence) -> float:
-    promise = Promise.of(one)
-    needed = _tasks_for(one, promise.within_margin) if promise.within_margin <= 0 else math.inf
-    if one.costs and one.costs.arm and one.saving <= 0:
-        needed = min(needed, _tasks_for_saving(one, one.costs.swapped()))
-    return needed
-
-
-def _tasks_for(one: Evidence, z: float) -> float:
-    """For four chances in five that the statistic becomes significant, on either side."""
-    return _first_size(one, lambda n: chance_of_showing(one, z, n) + chance_of_showing(one, -z, n) >= POWER)
-
-
-def _tasks_for_saving(one: Evidence, costs: Costs) -> float:
-    """A saving that is plain to see may still need more tasks to outweigh the allowance for a runaway."""
-
-    def outweighs(tasks: float) -> bool:
-        larger = replace(costs, tasks=round(tasks * costs.tasks / one.tasks_run))
-        return _z_cheaper(larger.with_runaway()) >= one.contest.last_boundary
-
-    z = _z_cheaper(costs)
-    return max(_tasks_for(one, z), _first_size(one, outweighs) if z > 1 else 0)
-
-
-def _first_size(one: Evidence, is_enough: Callable[[float], bool]) -> float:
-    tasks = max(1.25 * one.tasks_run, MIN_TASKS)
-    while tasks <= MAX_TASKS and not is_enough(tasks):
-        tasks *= 1.02
-    return tasks
-
-
-def _costs_that_count(one: Evidence) -> Costs | None:
-    costs = one.shared_step_costs if one.saving > 0 and not one.worse_than_margin else one.costs
-    return costs if costs and costs.arm else None
-
-
-def _z_cheaper(costs: Costs) -> float:
-    gap, error = -costs.log_ratio, costs.log_ratio_error
-    if abs(gap) >= MAX_Z * error:
-        return MAX_Z if gap > 0 else -MAX_Z
-    return gap / error
+    needed = one.significance.tasks_for(one.z.within_margin) if one.z.within_margin <= 0 else math.inf
+    return min(needed, one.cost.tasks_to_settle()) if one.cost.saving <= 0 else needed

@@ -98,14 +98,6 @@ class ScoreTest:
         return end(-1.0), end(1.0)
 
 
-def holm(p: Values) -> Values:
-    """Holm's step-down correction. A p-value that is missing is no test, and stays missing."""
-    order = np.argsort(p)[: int(np.isfinite(p).sum())]
-    adjusted = np.full(len(p), math.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
-    return adjusted
-
-
 def _along_skew(values: Values, alpha: float) -> tuple[float, float, float]:
     """The interval and p-value of Hall's (1992) cubic transformation of t."""
     count, mean, deviation = len(values), float(values.mean()), float(values.std(ddof=1))
@@ -155,3 +147,104 @@ def t_two_sided(t: float, freedom: int) -> float:
     from scipy.special import stdtr
 
     return float(2 * stdtr(freedom, -abs(t)))
+
+
+# A runaway lies this many standard deviations above its side's mean, but at most this many times as far as
+# the costliest task does. Both were chosen by their coverage on real costs: see docs/report.md.
+RUNAWAY_DEVIATIONS, RUNAWAY_MULTIPLE = 8, 2.5
+MAX_Z = 40.0  # stands for certainty, where costs do not vary at all
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The means and spreads of an arm's and its baseline's costs, over at least two tasks.
+
+    A few runaway episodes can make up much of a mean, and a small sample often has none. So each end of an
+    interval allows for one more task, on which the side that would move that end runs away.
+    """
+
+    tasks: int
+    arm: float
+    baseline: float
+    arm_variance: float
+    baseline_variance: float
+    covariance: float
+    arm_runaway: float = 0  # above the mean
+    baseline_runaway: float = 0
+
+    @classmethod
+    def of(cls, arm: Values, baseline: Values) -> "Costs":
+        (arm_variance, covariance), (_, baseline_variance) = np.cov(arm, baseline).tolist()
+        means = float(arm.mean()), float(baseline.mean())
+        return cls(
+            len(arm), *means, arm_variance, baseline_variance, covariance, *map(_runaway, (arm, baseline))
+        )
+
+    @property
+    def saving(self) -> float:
+        """A share of the baseline's cost."""
+        return 1 - self.arm / self.baseline
+
+    def saving_interval(self, alpha: float) -> tuple[float, float]:
+        """A t interval for the logarithm of the ratio of the means. Both means must be above zero."""
+        quantile = t_quantile(self.tasks, alpha)
+
+        def highest_ratio(costs: Costs) -> float:
+            worst = costs.with_runaway()
+            return math.exp(min(worst.log_ratio + quantile * worst.log_ratio_error, 50))
+
+        return 1 - highest_ratio(self), 1 - 1 / highest_ratio(self.swapped())
+
+    @property
+    def log_ratio(self) -> float:
+        return math.log(self.arm / self.baseline)
+
+    @property
+    def log_ratio_error(self) -> float:
+        variance = self.arm_variance / self.arm**2 + self.baseline_variance / self.baseline**2
+        variance -= 2 * self.covariance / (self.arm * self.baseline)
+        return math.sqrt(max(variance, 0) / self.tasks)
+
+    @property
+    def z_cheaper(self) -> float:
+        gap, error = -self.log_ratio, self.log_ratio_error
+        if abs(gap) >= MAX_Z * error:
+            return MAX_Z if gap > 0 else -MAX_Z
+        return gap / error
+
+    def p_cheaper(self) -> float:
+        """The smallest `alpha` at which `saving_interval` lies above zero."""
+        worst = self.with_runaway()
+        if worst.log_ratio >= 0:
+            return 1.0
+        return (
+            t_two_sided(worst.log_ratio / worst.log_ratio_error, self.tasks) if worst.log_ratio_error else 0.0
+        )
+
+    def swapped(self) -> "Costs":
+        variances = self.baseline_variance, self.arm_variance
+        return Costs(
+            self.tasks,
+            self.baseline,
+            self.arm,
+            *variances,
+            self.covariance,
+            self.baseline_runaway,
+            self.arm_runaway,
+        )
+
+    def with_runaway(self) -> "Costs":
+        """With one more task, which is average but for the arm's cost."""
+        excess, kept = self.arm_runaway, (self.tasks - 1) / self.tasks
+        return Costs(
+            self.tasks + 1,
+            self.arm + excess / (self.tasks + 1),
+            self.baseline,
+            kept * self.arm_variance + excess**2 / (self.tasks + 1),
+            kept * self.baseline_variance,
+            kept * self.covariance,
+        )
+
+
+def _runaway(costs: Values) -> float:
+    return float(min(RUNAWAY_DEVIATIONS * costs.std(ddof=1), RUNAWAY_MULTIPLE * (costs.max() - costs.mean())))

@@ -1,13 +1,8 @@
 """Which episodes are compared with which. The task is the unit: its trials are averaged first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-
-from context_trials.harness.analysis.intervals import Values
 
 GROUP = ["model", "suite", "condition"]  # episodes are compared only within one of these
 ARM = [*GROUP, "arm"]
@@ -66,44 +61,3 @@ def _baseline_candidates(episodes: pd.DataFrame, wanted: str | None) -> tuple[di
         for column in ("arm", "strategy")
     )
     return window, next(filter(None, found), [] if wanted else [*window][:1])
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """One measure, on the tasks where two arms both have it."""
-
-    arm: Values
-    baseline: Values
-    tasks: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))  # their names, if needed
-
-    @property
-    def differences(self) -> Values:
-        """A difference that is only rounding error counts as a tie."""
-        change = self.arm - self.baseline
-        return np.where(np.abs(change) <= 1e-9 * np.abs(self.baseline), 0.0, change)
-
-
-class TaskMeans:
-    """Each measure's mean for each arm and task. One unknown value makes its mean unknown."""
-
-    def __init__(self, episodes: pd.DataFrame, measures: Sequence[str]) -> None:
-        tasks, names = pd.factorize(episodes["task"])
-        arms, arm_names = pd.factorize(episodes["arm"])
-        self.tasks = np.asarray(names, dtype=object)
-        self._rows = {name: row for row, name in enumerate(arm_names)}
-        # The last row stays unknown, and stands for any arm that has no episode here.
-        places, shape = arms * len(names) + tasks, (len(arm_names) + 1, len(names))
-        counts = np.bincount(places, minlength=shape[0] * shape[1]).astype(float)
-        counts[counts == 0] = np.nan
-        self.means: dict[str, Values] = {}
-        for measure in measures:
-            sums = np.bincount(places, episodes[measure].to_numpy(float, na_value=np.nan), len(counts))
-            self.means[measure] = (sums / counts).reshape(shape)
-
-    def of(self, measure: str, arm: str) -> Values:
-        return np.asarray(self.means[measure][self._rows.get(arm, -1)])
-
-    def pairs(self, measure: str, arm: str, baseline: str) -> Pairs:
-        first, second = self.of(measure, arm), self.of(measure, baseline)
-        both = ~np.isnan(first + second)
-        return Pairs(first[both], second[both], self.tasks[both])

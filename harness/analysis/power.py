@@ -5,14 +5,14 @@ from statistics import NormalDist
 
 import pandas as pd
 
+from context_trials.harness.analysis.differences import POWER, changes, paired_only
+from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.intervals import ALPHA, paired
-from context_trials.harness.analysis.pairing import GROUP, TaskMeans, choose_baselines
-
-POWER = 0.8
+from context_trials.harness.analysis.pairing import GROUP, choose_baselines
 
 
 def tasks_needed(spread: float, distance: float, tests: int = 1, exact: bool = False) -> float:
-    """Tasks for 80% power to detect a difference of `distance`, as the first of Holm's `tests`.
+    """Tasks for 80% power to detect a difference of `distance`, as one of `tests`.
 
     `exact` says that a share must pass the sign-flip test too, which moves in whole tasks.
     """
@@ -23,12 +23,6 @@ def tasks_needed(spread: float, distance: float, tests: int = 1, exact: bool = F
     return ((critical + power) * spread / distance) ** 2 + critical**2 / 2 + (2 / distance if exact else 0)
 
 
-def rounded_up(tasks: float) -> int:
-    """To two digits, since a number of tasks is a rough guide."""
-    step: int = 10 ** max(0, int(math.log10(tasks)) - 1)
-    return math.ceil(tasks / step) * step
-
-
 def detectable_difference(pilot: pd.DataFrame, tasks: int, arms: int = 2) -> float | None:
     """The smallest difference in success that a study of `tasks` and `arms` would find four times in five.
 
@@ -37,10 +31,10 @@ def detectable_difference(pilot: pd.DataFrame, tasks: int, arms: int = 2) -> flo
     """
     spreads = []
     for _, episodes in pilot[pilot["success"].notna()].groupby(GROUP, sort=False):
-        means, baselines = TaskMeans(episodes, ["success"]), choose_baselines(episodes)
+        means, baselines = Group(episodes).by_arm(episodes["success"]), choose_baselines(episodes)
         for arm, baseline in baselines.items():
-            spreads.append(paired(means.pairs("success", arm, baseline).differences, True).spread)
-        if not baselines and len(success := means.means["success"][0]) > 1:
+            spreads.append(paired(changes(*paired_only(means[arm], means[baseline])), True).spread)
+        if not baselines and len(success := next(iter(means.values()))) > 1:
             # With no second arm to go by, take it to be as variable and unrelated.
             share = (success.sum() + 0.5) / (len(success) + 1)
             spreads.append(math.sqrt(2 * share * (1 - share)))

@@ -10,10 +10,9 @@ from dataclasses import replace
 import pandas as pd
 
 from context_trials.harness.analysis.cache_shares import with_cache_shares
-from context_trials.harness.analysis.comparisons import METHOD
-from context_trials.harness.analysis.contests import GroupData
-from context_trials.harness.analysis.decision import Promise, chance_of_showing, choose
-from context_trials.harness.analysis.evidence import Contest, Evidence
+from context_trials.harness.analysis.decision import Evidence, TaskResults, choose
+from context_trials.harness.analysis.differences import METHOD
+from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.tables import read_tables, rows_of
 from context_trials.harness.store.folder import RunFolder
@@ -49,31 +48,31 @@ def _planned(folder: RunFolder, cell: Cell, episodes: pd.DataFrame) -> Cell:
     first = episodes.loc[episodes["task"].isin(cell.order()[: design.next_look(0)]), "episode"]
     episodes = with_cache_shares(episodes, [(folder, cell.in_full())], measured_on=set(first))
     complete = episodes.groupby(["arm", "task"])["trial"].transform("size") == cell.trials
-    data = GroupData(episodes[complete], [(folder, cell.in_full())])
-    contest = data.contest(None, cell.margin, cell.measure, cell.order())
-    if contest is None or len(contest.outcomes) < len(cell.arms):
+    group = Group(episodes[complete], [(folder, cell.in_full())], order=cell.order())
+    results = TaskResults.of(group, None, cell.margin, cell.measure)
+    if results is None or len(results.outcomes) < len(cell.arms):
         first_look = dict.fromkeys(cell.arms, design.next_look(0))
         return replace(cell, stopping=Stopping(design.looks, first_look, method=METHOD))
-    return replace(cell, stopping=follow_rule(contest))
+    return replace(cell, stopping=follow_rule(results))
 
 
-def follow_rule(contest: Contest) -> Stopping:
+def follow_rule(results: TaskResults) -> Stopping:
     """Go from look to look until the study ends, or needs tasks that have not run yet.
 
-    The contest's tasks are in the order in which they run. The result depends on nothing else, so a resumed
+    The tasks are in the order in which they run. The result depends on nothing else, so a resumed
     run and `verify` both arrive at it again.
     """
-    design, baseline = contest.design, contest.baseline
-    reach = dict.fromkeys(contest.outcomes, design.next_look(0))
+    design, baseline = results.design, results.baseline
+    reach = dict.fromkeys(results.outcomes, design.next_look(0))
     evidence: dict[str, Evidence] = {}
     reasons: dict[str, str] = {}
-    running = contest.arms
-    while running and all(contest.ran[arm][:tasks].all() for arm, tasks in reach.items()):
-        evidence |= {arm: Evidence(contest, arm, reach[arm]) for arm in running}
+    running = results.arms
+    while running and all(results.ran[arm][:tasks].all() for arm, tasks in reach.items()):
+        evidence |= {arm: Evidence(results, arm, reach[arm]) for arm in running}
         reasons = {
             arm: _reason_to_keep(reasons.get(arm), why) for arm, why in _reasons_to_stop(evidence).items()
         }
-        running = [arm for arm in contest.arms if arm not in reasons and reach[arm] < design.tasks]
+        running = [arm for arm in results.arms if arm not in reasons and reach[arm] < design.tasks]
         reach |= {arm: design.next_look(reach[arm]) for arm in running}
         reach[baseline] = max(reach.values())
     if not running:
@@ -84,7 +83,9 @@ def follow_rule(contest: Contest) -> Stopping:
 
 def _reason_to_keep(earlier: str | None, now: str) -> str:
     """An arm keeps the reason for which it was dropped, unless it has become the pick or ceased to be."""
-    return now if earlier is None or PICKED in (earlier, now) else earlier
+    if earlier is None or PICKED in (earlier, now):
+        return now
+    return earlier
 
 
 def _reasons_to_stop(evidence: Mapping[str, Evidence]) -> dict[str, str]:
@@ -92,7 +93,9 @@ def _reasons_to_stop(evidence: Mapping[str, Evidence]) -> dict[str, str]:
     choice = choose(arms)
     pick = choice.pick if choice.verdict == "switch" else None
     reasons = {one.arm: why for one in arms if (why := _reason_to_stop(one, pick))}
-    if choice.verdict != "undecided" or any(one.arm not in reasons and one.look.share < 1 for one in arms):
+    if choice.verdict != "undecided" or any(
+        one.arm not in reasons and one.significance.look.share < 1 for one in arms
+    ):
         return reasons
     # No arm can be picked. Those that were dropped unproven run on, if that may end in `keep`.
     unproven = [one for one in arms if not one.ruled_out]
@@ -107,30 +110,28 @@ def _reason_to_stop(one: Evidence, pick: Evidence | None) -> str | None:
         return None  # errors say nothing against an arm
     if one.idle:
         return IDLE if one.tasks >= MIN_IDLE_TASKS else None
-    if one.worse_than_margin:
+    if one.outcome.worse_than_margin:
         return WORSE
     if pick and pick.wins_on_cost:
         if one is pick:
             return PICKED
-        if one.wins_on_cost or one.contest.cheapest([pick, one]) is pick:
+        if one.wins_on_cost or one.results.cheapest([pick, one]) is pick:
             return DEARER
-    promise = Promise.of(one)
-    if not one.no_cheaper and _chance(one, promise.on_cost) >= MIN_CHANCE:
+    if not one.cost.no_cheaper and _chance(one, one.z.on_cost) >= MIN_CHANCE:
         return None
     if pick:
         if one is pick:
             return PICKED
         return UNLIKELY if pick.wins_on_cost else OUTDONE
-    if _chance(one, promise.better) >= MIN_CHANCE:
+    if _chance(one, one.z.better) >= MIN_CHANCE:
         return None
-    return NO_CHEAPER if one.no_cheaper else UNLIKELY
+    return NO_CHEAPER if one.cost.no_cheaper else UNLIKELY
 
 
 def _chance_of_ruling_out(one: Evidence) -> float:
-    promise = Promise.of(one)
-    dearer = -promise.cheaper if one.costs and not one.cheaper else -math.inf
-    return _chance(one, max(-promise.within_margin, dearer))
+    dearer = -one.z.cheaper if one.cost.costs and not one.cost.is_lower else -math.inf
+    return _chance(one, max(-one.z.within_margin, dearer))
 
 
 def _chance(one: Evidence, z: float) -> float:
-    return chance_of_showing(one, z, one.contest.design.tasks)
+    return one.significance.chance_of_showing(z, one.results.design.tasks)

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 import pandas as pd
 
-from context_trials.harness.analysis.comparisons import METHOD
+from context_trials.harness.analysis.differences import METHOD
 from context_trials.harness.analysis.leaderboard import ARM, leaderboard
 from context_trials.harness.analysis.tables import csv_text, named_probes, planned_episodes, read_episodes
 from context_trials.harness.audit.tables import check_files, recorded_options

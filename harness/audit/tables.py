@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from context_trials.harness.analysis.cache_shares import HIT_SHARE
-from context_trials.harness.analysis.comparisons import METHOD
+from context_trials.harness.analysis.differences import METHOD
 from context_trials.harness.analysis.tables import HASHES, NAMES, csv_text, run_tables
 from context_trials.harness.audit.replay import agree
 from context_trials.harness.core.errors import BadInput, Mismatch

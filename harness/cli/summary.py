@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from context_trials.harness.analysis.cautions import episode_warnings, seldom_acting
-from context_trials.harness.analysis.contests import GroupData
+from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.leaderboard import leaderboard
 from context_trials.harness.analysis.pairing import group_title
 from context_trials.harness.analysis.tables import named_probes, read_tables, rows_of
@@ -79,7 +79,7 @@ def _decisions(folder: RunFolder, launched: Sequence[Cell], episodes: pd.DataFra
     names = {cell.names for cell in launched}
     for cell in folder.manifest.cells:  # these have the arms of earlier launches too
         if cell.names in names and len(rows := rows_of(cell, episodes)):
-            data = GroupData(rows, [(folder, cell)])
+            data = Group(rows, [(folder, cell)])
             if decision := decide(data, None, cell.margin, cell.measure):
                 yield decision
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from context_trials.harness.analysis.cache_shares import share_notes
 from context_trials.harness.analysis.cautions import cautions, episode_warnings, few_cost_pairs
-from context_trials.harness.analysis.comparisons import METHOD, comparisons
-from context_trials.harness.analysis.contests import MEASURES, GroupData
+from context_trials.harness.analysis.comparisons import comparisons
+from context_trials.harness.analysis.differences import METHOD
+from context_trials.harness.analysis.groups import MEASURES, Group
 from context_trials.harness.analysis.leaderboard import leaderboard
 from context_trials.harness.analysis.pairing import BASELINES, GROUP
 from context_trials.harness.analysis.reprice import Repricing, prices_of
@@ -22,7 +23,7 @@ from context_trials.harness.core.pricing import Prices
 from context_trials.harness.report.decision import Decision, decide, decision_sections, decision_table
 from context_trials.harness.report.drawing import colours
 from context_trials.harness.report.files_read import files_section
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.group_sections import group_sections
 from context_trials.harness.report.parallel_time import parallel_time_section
 from context_trials.harness.report.recovery import recovery_section
@@ -71,10 +72,14 @@ class Content:
         repricing = Repricing(str(options.price_as), options.prices) if options.prices else None
         every_hit = options.method < 3  # so that `verify` can check the costs in a report of that time
         sources = read_sources([Path(source) for source in options.sources], repricing, every_hit)
-        self._cells, self.episodes = sources.cells, sources.episodes
+        self.episodes = sources.episodes
         self.leaderboard = leaderboard(self.episodes)
         planned = [cell for cells in sources.cells.values() for _, cell in cells]
-        self.comparisons = comparisons(self.episodes, options.baseline, options.margin, planned)
+        self._groups = [
+            Group(episodes, sources.cells.get(tuple(map(str, names)), []), options.prices)
+            for names, episodes in self.episodes.groupby(GROUP, sort=False)
+        ]
+        self.comparisons = comparisons(self._groups, options.baseline, options.margin)
         if options.baseline and not _has_arm(self.leaderboard, options.baseline):
             arms = ", ".join(self.leaderboard["arm"].unique()[:20])
             raise BadInput(f"the baseline {options.baseline!r} is not among the arms: {arms}")
@@ -111,11 +116,9 @@ class Content:
 
     def _decisions(self) -> Iterator[Decision]:
         options = self.options
-        for key, episodes in self.episodes.groupby(GROUP, sort=False):
-            cells = self._cells.get(tuple(map(str, key)), [])
-            measure = options.measure or next((cell.measure for _, cell in cells if cell.measure), None)
-            data = GroupData(episodes, cells, options.prices)
-            if decision := decide(data, options.baseline, options.margin, measure):
+        for group in self._groups:
+            measure = options.measure or next((cell.measure for _, cell in group.cells if cell.measure), None)
+            if decision := decide(group, options.baseline, options.margin, measure):
                 yield decision
 
     @cached_property
@@ -127,12 +130,12 @@ class Content:
         return {chart.name: chart for section in self.sections for chart in section.charts}
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[ReportedGroup]:
         boards, compared = (dict(iter(t.groupby(GROUP))) for t in (self.leaderboard, self.comparisons))
         groups, wanted = [], self.options.baseline
-        for key, episodes in self.episodes.groupby(GROUP, sort=False):
-            names, rows = tuple(map(str, key)), compared.get(key, self.comparisons[:0])
-            cells = self._cells.get(names, [])
+        for group in self._groups:
+            key, episodes, cells = group.names, group.episodes, group.cells
+            rows = compared.get(key, self.comparisons[:0])
             notes = list(cautions(episodes, rows, cells[0][1].info.max_output_tokens if cells else None))
             notes += episode_warnings(episodes)
             notes += share_notes(episodes)
@@ -143,7 +146,7 @@ class Content:
                 notes.append(
                     f"With no full or none, the baseline is the first arm, {first}, unless you name one."
                 )
-            groups.append(Group(names, episodes, boards[key], rows, cells, notes))
+            groups.append(ReportedGroup(episodes, cells, board=boards[key], compared=rows, notes=notes))
         return groups
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from context_trials.harness.core.messages import Message, ToolSpec
 from context_trials.harness.report.drawing import is_narrow, label, panel_grid, resize, stacked_bars
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.section import Chart, Colours
 from context_trials.harness.store.schema import Trace
 
@@ -63,7 +63,7 @@ def sampled(episodes: pd.DataFrame) -> pd.DataFrame:
     return units.sample(min(len(units), MAX_UNITS), random_state=0)
 
 
-def context_charts(group: Group) -> Iterator[Chart]:
+def context_charts(group: ReportedGroup) -> Iterator[Chart]:
     units = group.scored[["task", "trial"]].drop_duplicates()
     has_journals = any(folder.journal_units() for folder, _ in group.cells)
     if not has_journals or not group.scored["turns"].any():
@@ -89,7 +89,7 @@ def context_charts(group: Group) -> Iterator[Chart]:
     yield Chart("filling", "What fills the window", caption + sample, filling)
 
 
-def _read_usages(group: Group, units: pd.DataFrame) -> dict[str, list[WindowUsage]]:
+def _read_usages(group: ReportedGroup, units: pd.DataFrame) -> dict[str, list[WindowUsage]]:
     usages: dict[str, list[WindowUsage]] = {arm: [] for arm in group.board["arm"]}
     for _, rows in group.scored.merge(units).groupby(["task", "trial"], sort=False):
         task, trial = rows["task"].iloc[0], rows["trial"].iloc[0]
@@ -106,7 +106,7 @@ def _read_usages(group: Group, units: pd.DataFrame) -> dict[str, list[WindowUsag
 
 
 def _draw_sizes(
-    group: Group, usages: dict[str, list[WindowUsage]], figure: "Figure", colours: Colours
+    group: ReportedGroup, usages: dict[str, list[WindowUsage]], figure: "Figure", colours: Colours
 ) -> None:
     arms = group.board[:MAX_PANELS].to_dict("records")
     columns = len(arms) if len(arms) <= 4 else 3 if len(arms) in (5, 6, 9) else 4

@@ -17,7 +17,7 @@ from context_trials.harness.analysis.pairing import GROUP, group_title
 from context_trials.harness.core.settings import digest
 from context_trials.harness.report.episode.stored import Row, StoredEpisode, read_steps
 from context_trials.harness.report.episode.unit_data import Json, unit_data
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.page import render
 from context_trials.harness.store.schema import Trace
 
@@ -44,7 +44,7 @@ class _Unit:
         return 2 if {0, 1} <= results else int(0 in results)
 
 
-def episode_files(groups: Sequence[Group], max_bytes: int) -> dict[str, bytes]:
+def episode_files(groups: Sequence[ReportedGroup], max_bytes: int) -> dict[str, bytes]:
     """By their paths in the report's folder."""
     grids = [_units(group.episodes, list(group.board["arm"])) for group in groups]
     chosen = _chosen(groups, grids)
@@ -104,7 +104,9 @@ def _units(episodes: pd.DataFrame, arms: list[str]) -> list[_Unit]:
     return list(units.values())
 
 
-def _chosen(groups: Sequence[Group], grids: Sequence[list[_Unit]]) -> list[tuple[Group, _Unit]]:
+def _chosen(
+    groups: Sequence[ReportedGroup], grids: Sequence[list[_Unit]]
+) -> list[tuple[ReportedGroup, _Unit]]:
     """Those that get a page, the most telling first. Groups take turns, so that each gets its share."""
     queues = [
         [(group, unit) for unit in sorted(units, key=lambda unit: -unit.interest)]
@@ -120,7 +122,7 @@ def _chosen(groups: Sequence[Group], grids: Sequence[list[_Unit]]) -> list[tuple
     return chosen
 
 
-def _stored(group: Group, rows: Sequence[Row]) -> Iterator[StoredEpisode]:
+def _stored(group: ReportedGroup, rows: Sequence[Row]) -> Iterator[StoredEpisode]:
     """The rows are of one task and trial. One from a CSV, or with a damaged journal, is left out."""
     task, trial = rows[0]["task"], rows[0]["trial"]
     journals = [

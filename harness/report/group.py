@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from urllib.parse import urlencode
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import group_title
-from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.analysis.groups import Group
 
 
 def grid_link(group: str, **filters: Sequence[str]) -> str:
@@ -17,22 +14,11 @@ def grid_link(group: str, **filters: Sequence[str]) -> str:
     return "episodes.html#" + urlencode({"group": group, **filters}, doseq=True, errors="replace")
 
 
-@dataclass(frozen=True)
-class Group:
-    names: tuple[str, ...]  # its model, suite and condition
-    episodes: pd.DataFrame
+@dataclass(frozen=True, kw_only=True)
+class ReportedGroup(Group):
     board: pd.DataFrame  # its rows of the leaderboard
     compared: pd.DataFrame  # its rows of the comparisons
-    cells: Sequence[tuple[RunFolder, Cell]]  # empty for a CSV
     notes: Sequence[str]
-
-    @property
-    def title(self) -> str:
-        return group_title(self.names)
-
-    @cached_property
-    def scored(self) -> pd.DataFrame:
-        return self.episodes[self.episodes["success"].notna()]
 
     @property
     def spending(self) -> str | None:
@@ -47,5 +33,5 @@ class Group:
     def link(self, **filters: Sequence[str]) -> str:
         return grid_link(self.title, **filters)
 
-    def measure(self, name: str) -> pd.DataFrame:
+    def rows_for(self, name: str) -> pd.DataFrame:
         return self.compared[self.compared["measure"] == name]

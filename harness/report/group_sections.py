@@ -7,7 +7,7 @@ from dataclasses import replace
 from context_trials.harness.analysis.pairing import group_title
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.report.context_charts import context_charts
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.listing import listings, overview
 from context_trials.harness.report.outcome_charts import outcome_charts, overview_chart
 from context_trials.harness.report.section import Chart, Section
@@ -18,8 +18,8 @@ MAX_LISTED = 100  # conditions of a suite whose own tables the page holds
 MAX_NOTES = 8  # under an overview
 
 
-def group_sections(groups: Sequence[Group]) -> list[Section]:
-    suites: dict[tuple[str, ...], list[Group]] = {}
+def group_sections(groups: Sequence[ReportedGroup]) -> list[Section]:
+    suites: dict[tuple[str, ...], list[ReportedGroup]] = {}
     for group in groups:
         suites.setdefault(group.names[:2], []).append(group)
     sections = [section for suite in suites.values() for section in _suite_sections(suite, len(groups) == 1)]
@@ -36,7 +36,7 @@ def group_sections(groups: Sequence[Group]) -> list[Section]:
     return sections
 
 
-def _suite_sections(groups: Sequence[Group], alone: bool) -> Iterator[Section]:
+def _suite_sections(groups: Sequence[ReportedGroup], alone: bool) -> Iterator[Section]:
     if len(groups) <= FEW_CONDITIONS:
         for group in groups:
             # One arm makes no comparison to draw, unless it is all there is to see.
@@ -47,13 +47,15 @@ def _suite_sections(groups: Sequence[Group], alone: bool) -> Iterator[Section]:
     if len(groups) > MAX_LISTED:
         notes.append(f"Only the first {MAX_LISTED} conditions have tables here. The CSV files have all.")
     if any(len(group.compared) for group in groups):
-        notes.append("Holm's correction is within a condition. Among many, expect an odd mark by chance.")
+        notes.append(
+            "Each condition is corrected for its own arms only. Among many, expect an odd mark by chance."
+        )
     inner = [Section(group.names[2], (), group.notes, list(listings(group))) for group in groups[:MAX_LISTED]]
     title = group_title([*groups[0].names[:2], f"{len(groups):,} conditions"])
     yield Section(title, (), notes, [overview(groups)], list(overview_chart(groups)), subsections=inner)
 
 
-def _merged_notes(groups: Sequence[Group]) -> list[str]:
+def _merged_notes(groups: Sequence[ReportedGroup]) -> list[str]:
     """Each note once, with the conditions that it is about."""
     where: dict[str, list[str]] = {}
     for group in groups:

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from context_trials.harness.analysis.comparisons import BOTH_SOLVED, WHEN_ACTED
-from context_trials.harness.analysis.pairing import TaskMeans
+from context_trials.harness.analysis.differences import changes
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 
 Row = Mapping[Any, Any]
 MAX_NAMED = 30  # tasks gained, and tasks lost, for one arm
@@ -34,17 +34,17 @@ class Listing:
     links: Mapping[tuple[int, str], str] = field(default_factory=dict)  # in the page, by row and column
 
 
-def listings(group: Group) -> Iterator[Listing]:
+def listings(group: ReportedGroup) -> Iterator[Listing]:
     formatter = _Formatter(group.board["cost_usd"].max())
     links = {(row, "solved"): group.link(arm=[arm]) for row, arm in enumerate(group.board["arm"])}
     yield replace(leaderboard_listing(group.board, REPORT_COLUMNS), links=links)
     if group.compared.empty:
         return
     against = f"against {group.baseline}"
-    success = _comparison(f"Success {against}, in points", group.measure("success"), formatter, counts=True)
+    success = _comparison(f"Success {against}, in points", group.rows_for("success"), formatter, counts=True)
     yield replace(success, links=_links_to_disagreements(group))
     partly = group.board.loc[group.board["acted_rate"].between(0, 1, inclusive="neither"), "arm"]
-    acted = group.measure("success" + WHEN_ACTED).loc[lambda rows: rows["arm"].isin(partly)]
+    acted = group.rows_for("success" + WHEN_ACTED).loc[lambda rows: rows["arm"].isin(partly)]
     if len(acted):
         title = "The same, over only the episodes where the strategy acted"
         yield _comparison(title, acted, formatter, counts=True)
@@ -52,19 +52,19 @@ def listings(group: Group) -> Iterator[Listing]:
         title = f"Cost per episode {against}"
         if cost != "cost_usd":
             title = f"Input tokens per episode {against}, cached or not. For cost, go by the decision"
-        yield _comparison(title, group.measure(cost), formatter)
-        both_solved = group.measure(cost + BOTH_SOLVED)
+        yield _comparison(title, group.rows_for(cost), formatter)
+        both_solved = group.rows_for(cost + BOTH_SOLVED)
         yield _comparison("The same, on the tasks that both arms solved", both_solved, formatter)
     yield _comparison(f"Every measure {against}", group.compared, formatter, detail=True)
     yield _gained_and_lost(group)
 
 
-def overview(groups: Sequence[Group]) -> Listing:
+def overview(groups: Sequence[ReportedGroup]) -> Listing:
     """Success under each condition, marked where it differs from the baseline's."""
     arms = list(dict.fromkeys(arm for group in groups for arm in group.board["arm"]))
     rows = []
     for group in groups:
-        marks = {r["arm"]: ARROWS.get(r["verdict"], "") for r in group.measure("success").to_dict("records")}
+        marks = {r["arm"]: ARROWS.get(r["verdict"], "") for r in group.rows_for("success").to_dict("records")}
         cells = {r["arm"]: _success(r, 0) + marks.get(r["arm"], "") for r in group.board.to_dict("records")}
         rows.append([group.names[2], *(cells.get(arm, "-") for arm in arms)])
     title = "Success (95% interval)"
@@ -158,12 +158,12 @@ def _comparison(
     columns |= {"difference (95%)": difference, "tasks": lambda row: f"{row['pairs']:,}"}
     if counts:
         columns |= {"gained": lambda row: f"{row['gained']:,}", "lost": lambda row: f"{row['lost']:,}"}
-    return _listing(title, rows, columns | {"p (Holm)": p, "verdict": lambda row: row["verdict"]}, detail)
+    return _listing(title, rows, columns | {"adjusted p": p, "verdict": lambda row: row["verdict"]}, detail)
 
 
-def difference_cells(group: Group) -> list[str]:
+def difference_cells(group: ReportedGroup) -> list[str]:
     """For each arm of the leaderboard, its difference in success from its baseline."""
-    compared = group.measure("success")
+    compared = group.rows_for("success")
     listing = _comparison("", compared, _Formatter(0))
     rows = (dict(zip(listing.header, row, strict=True)) for row in listing.rows)
     cells = dict.fromkeys(compared["baseline"], "baseline")
@@ -171,20 +171,20 @@ def difference_cells(group: Group) -> list[str]:
     return [cells.get(arm, "-") for arm in group.board["arm"]]
 
 
-def _links_to_disagreements(group: Group) -> dict[tuple[int, str], str]:
+def _links_to_disagreements(group: ReportedGroup) -> dict[tuple[int, str], str]:
     return {
         (place, column): group.link(arm=[row["baseline"], row["arm"]], show=["disagree"])
-        for place, row in enumerate(group.measure("success").to_dict("records"))
+        for place, row in enumerate(group.rows_for("success").to_dict("records"))
         for column in ("gained", "lost")
         if row[column]
     }
 
 
-def _gained_and_lost(group: Group) -> Listing:
-    means, rows = TaskMeans(group.scored, ["success"]), []
-    for row in group.measure("success").to_dict("records"):
-        pairs = means.pairs("success", row["arm"], row["baseline"])
-        gained, lost = pairs.tasks[pairs.differences > 0], pairs.tasks[pairs.differences < 0]
+def _gained_and_lost(group: ReportedGroup) -> Listing:
+    means, rows = group.by_arm(group.scored["success"]), []
+    for row in group.rows_for("success").to_dict("records"):
+        change = changes(means[row["arm"]], means[row["baseline"]])
+        gained, lost = group.tasks[change > 0], group.tasks[change < 0]
         rows.append([row["arm"], first_few(list(gained), MAX_NAMED), first_few(list(lost), MAX_NAMED)])
     return Listing("Tasks gained and lost", ["arm", "tasks gained", "tasks lost"], rows, detail=True)
 

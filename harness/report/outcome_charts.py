@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from context_trials.harness.analysis.comparisons import BOTH_SOLVED
-from context_trials.harness.analysis.intervals import ALPHA
 from context_trials.harness.report.drawing import (
     LAYERS,
     MARKERS,
@@ -20,7 +19,7 @@ from context_trials.harness.report.drawing import (
     resize,
     stacked_bars,
 )
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.section import Chart, Colours
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ MAX_CELLS = 600  # of a heatmap
 MAX_IN_LEGEND = 60  # arms. With more, a figure that needs a legend is not drawn
 
 
-def outcome_charts(group: Group) -> Iterator[Chart]:
+def outcome_charts(group: ReportedGroup) -> Iterator[Chart]:
     scored, board = group.scored, group.board
     if scored.empty:
         return
@@ -44,7 +43,7 @@ def outcome_charts(group: Group) -> Iterator[Chart]:
         title = f"Success against {'cost' if group.spending == 'cost_usd' else 'input tokens'}"
         yield Chart("frontier", title, caption, partial(_frontier, group))
     if group.compared["pairs"].any():
-        caption = "Paired by task, with 95% intervals. A filled mark is significant after Holm's correction."
+        caption = "Paired by task, with 95% intervals for all arms at once. A filled mark is better or worse."
         yield Chart("differences", f"Difference from {group.baseline}", caption, partial(_differences, group))
     if scored["input_tokens"].any():
         alone = scored["priced_read_tokens"]
@@ -64,7 +63,7 @@ def outcome_charts(group: Group) -> Iterator[Chart]:
         yield Chart("windows", "Success by window", "With 95% intervals.", partial(_windows, group))
 
 
-def overview_chart(groups: Sequence[Group]) -> Iterator[Chart]:
+def overview_chart(groups: Sequence[ReportedGroup]) -> Iterator[Chart]:
     board = pd.concat(group.board for group in groups)
 
     def draw(figure: "Figure", _: Colours) -> None:
@@ -83,7 +82,7 @@ def frontier(board: pd.DataFrame, cost: str) -> pd.DataFrame:
     return ranked[ranked["success"] > ranked["success"].cummax().shift(fill_value=-1)]
 
 
-def _success(group: Group, figure: "Figure", colours: Colours) -> None:
+def _success(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
     (axes,) = arm_rows(figure, list(group.board["arm"]))
     for y, row in enumerate(group.board.to_dict("records")):
         colour = colours[row["strategy"]]
@@ -95,7 +94,7 @@ def _success(group: Group, figure: "Figure", colours: Colours) -> None:
     axes.xaxis.set_major_formatter("{x:.0%}")
 
 
-def _frontier(group: Group, figure: "Figure", colours: Colours) -> None:
+def _frontier(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
     axes, cost = figure.subplots(), str(group.spending)
     best = frontier(group.board, cost)
     axes.plot(best[cost], best["success"], "--", color="#999999", lw=1)
@@ -111,28 +110,28 @@ def _frontier(group: Group, figure: "Figure", colours: Colours) -> None:
     _success_axis(figure, marks)
 
 
-def _differences(group: Group, figure: "Figure", colours: Colours) -> None:
+def _differences(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
     panels = {"success": "success, in points"}
     if cost := group.spending:
         panels |= {cost: f"{UNITS[cost]} per episode", cost + BOTH_SOLVED: "the same, where both solved"}
-    panels = {measure: unit for measure, unit in panels.items() if group.measure(measure)["pairs"].any()}
+    panels = {measure: unit for measure, unit in panels.items() if group.rows_for(measure)["pairs"].any()}
     strategies = dict(zip(group.board["arm"], group.board["strategy"], strict=True))
-    row_of_axes = arm_rows(figure, list(group.measure("success")["arm"]), len(panels))
+    row_of_axes = arm_rows(figure, list(group.rows_for("success")["arm"]), len(panels))
     for axes, (measure, unit) in zip(row_of_axes, panels.items(), strict=True):
         scale = 100 if measure == "success" else 1
         axes.axvline(0, color="#444444", lw=1)
         axes.spines["left"].set_visible(False)
         axes.tick_params(axis="x", labelsize=9)
-        for y, row in enumerate(group.measure(measure).to_dict("records")):
+        for y, row in enumerate(group.rows_for(measure).to_dict("records")):
             colour = colours[strategies[row["arm"]]]
-            face = colour if row["p_adjusted"] < ALPHA else "white"
+            face = "white" if row["verdict"].startswith(("cannot", "no worse")) else colour
             axes.plot([row["low"] * scale, row["high"] * scale], [y, y], color=colour, lw=2)
             axes.plot(row["difference"] * scale, y, "o", color=colour, mfc=face, mew=1.5, ms=7)
         axes.set_xlabel(unit)
         axes.xaxis.set_major_formatter("{x:,.10g}")
 
 
-def _tokens(group: Group, priced: bool, figure: "Figure", _: Colours) -> None:
+def _tokens(group: ReportedGroup, priced: bool, figure: "Figure", _: Colours) -> None:
     kind, scored = "priced" if priced else "cache", group.scored[group.scored["input_tokens"].notna()]
     read, written = (scored[f"{kind}_{name}_tokens"].fillna(0) for name in ("read", "write"))
     buckets = {"uncached input": scored["input_tokens"] - read - written, "cache write": written}
@@ -140,7 +139,7 @@ def _tokens(group: Group, priced: bool, figure: "Figure", _: Colours) -> None:
     stacked_bars(figure, _by_arm(table, scored), "tokens per episode")
 
 
-def _causes(group: Group, figure: "Figure", _: Colours) -> None:
+def _causes(group: ReportedGroup, figure: "Figure", _: Colours) -> None:
     scored = group.scored
     stops = scored["stop_reason"].where(scored["stop_reason"].isin(CAUSES), "other")
     cause = scored["cause"].where(scored["cause"].isin(CAUSES), stops).where(scored["success"] == 0)
@@ -150,14 +149,14 @@ def _causes(group: Group, figure: "Figure", _: Colours) -> None:
     axes.xaxis.set_major_formatter("{x:.0%}")
 
 
-def _families(group: Group, figure: "Figure", _: Colours) -> None:
+def _families(group: ReportedGroup, figure: "Figure", _: Colours) -> None:
     tasks = group.scored.groupby(["arm", "family", "task"], sort=False)["success"].mean().astype(float)
     cells = tasks.groupby(level=["arm", "family"], sort=False)
     arms = group.board["arm"]
     heatmap(figure, cells.mean().unstack().reindex(arms), cells.size().unstack().reindex(arms))
 
 
-def _windows(group: Group, figure: "Figure", colours: Colours) -> None:
+def _windows(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
     axes, marks = figure.subplots(), {}
     board = group.board.dropna(subset=["window", "success"]).sort_values("window", kind="stable")
     lines = list(board.groupby(_without_window(board), sort=False))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
 from context_trials.harness.core.notices import one_line
-from context_trials.harness.report.group import Group
+from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.listing import Listing, difference_cells, leaderboard_listing
 
 DIFFERENCE = "difference (95%)"
@@ -26,7 +26,7 @@ _LATEX = {
 }
 
 
-def paper_table(groups: Sequence[Group]) -> Listing:
+def paper_table(groups: Sequence[ReportedGroup]) -> Listing:
     """A column with no value in any row is left out, and so is a score that only repeats success."""
     board = pd.concat([group.board for group in groups])
     if board["score"].equals(board["success"]):

@@ -21,11 +21,10 @@ from context_trials.harness.store.schema import dump
 
 RECORD = "report.json"
 METHOD = (
-    "Arms are paired by task, and a task's trials are averaged first. Intervals are 95%. Those of the "
-    "decision hold for all arms at once, so they are wider than the others, which hold each on its own. "
-    "“Better” and “worse” need p < 0.05 after Holm's correction over the arms. “No worse than {margin:g} "
-    "points” means that the whole interval lies above that loss. A number of tasks is for 80% power if the "
-    "difference seen here is the true one, so it is a rough guide."
+    "Arms are paired by task, and a task's trials are averaged first. The 95% intervals of differences hold "
+    "for all arms at once. “Better” and “worse” need an interval that leaves out zero. “No worse than "
+    "{margin:g} points” means that the whole interval lies above that loss. A number of tasks gives four "
+    "chances in five of a verdict, and is a rough guide."
 )
 # Files that a later report may not have, and then removes.
 _OPTIONAL = re.compile(r"(figures/)?\w[\w-]*\.(csv|png|svg|pdf)|episodes/\w+\.js")

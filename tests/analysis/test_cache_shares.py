@@ -11,7 +11,7 @@ from studies import edit_records
 import context_trials as ct
 from context_trials import Message, Prune, View
 from context_trials.harness.analysis.cache_shares import change_at
-from context_trials.harness.analysis.contests import GroupData
+from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.stopping import PICKED
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.api.studies import run_studies
@@ -170,9 +170,9 @@ def test_the_steps_that_two_arms_share_are_priced_with_the_share_too():
     steps = task("Read a.", "Read b.", files={"a": "text", "b": "text"})
     model = RoundNumbers(reader, prices=CLAUDE, share=0.5)
     folder = play(model, steps, {"full": (), "none": ()}, 4000).folder
-    data = GroupData(read_episodes(folder), [(folder, folder.cells[0])])
+    data = Group(read_episodes(folder), [(folder, folder.cells[0])])
     assert list(data.episodes["stop_reason"]) == ["done", "overflow"]
-    assert list(data._on_shared_steps(data.scored, "none")) == pytest.approx([0.0183, 0.0183])
+    assert [cost for (cost,) in data.shared_step_costs("none", "full")] == pytest.approx([0.0183, 0.0183])
 
 
 @pytest.mark.slow

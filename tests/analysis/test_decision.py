@@ -8,8 +8,7 @@ from scipy import stats
 from scripted import Scripted, filler, play, reader, table, task
 
 from context_trials import BadInput, Step, Strategy, compare, settings
-from context_trials.harness.analysis.intervals import ScoreTest
-from context_trials.harness.analysis.savings import Costs
+from context_trials.harness.analysis.intervals import Costs, ScoreTest
 from context_trials.harness.core.pricing import Prices, Rates
 
 TASKS = 200

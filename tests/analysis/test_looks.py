@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from context_trials.harness.analysis import stopping
-from context_trials.harness.analysis.decision import choose
-from context_trials.harness.analysis.evidence import Contest, Evidence
+from context_trials.harness.analysis.decision import Evidence, TaskResults, choose
 from context_trials.harness.analysis.looks import SHAPE, Design, Look, critical_value
 
 TASKS = 400
@@ -32,10 +31,10 @@ def test_a_corrected_p_value_is_the_alpha_whose_boundary_it_touches():
     assert look.corrected(0.0) < 1e-12
 
 
-def contest(ran=TASKS, **arms):
+def results(ran=TASKS, **arms):
     """Each arm is the tasks that it solves out of every 20, and its cost. The baseline is (14, 1)."""
     arms, places = {"full": (14, 1), **arms}, np.arange(TASKS)
-    return Contest(
+    return TaskResults(
         "full",
         10,
         {name: (places % 20 < solved).astype(float) for name, (solved, _) in arms.items()},
@@ -45,13 +44,13 @@ def contest(ran=TASKS, **arms):
     )
 
 
-def verdict(contest, stopped):
-    choice = choose([Evidence(contest, arm, stopped.tasks[arm]) for arm in contest.arms])
+def verdict(results, stopped):
+    choice = choose([Evidence(results, arm, stopped.tasks[arm]) for arm in results.arms])
     return choice.verdict, choice.pick and choice.pick.arm
 
 
 def test_hopeless_and_dearer_arms_are_dropped_and_the_study_ends_with_the_pick():
-    arms = contest(bad=(0, 0.1), good=(14, 0.5), dearer=(14, 0.7))
+    arms = results(bad=(0, 0.1), good=(14, 0.5), dearer=(14, 0.7))
     stopped = stopping.follow_rule(arms)
     assert stopped.tasks["bad"] == 40 < stopped.tasks["good"] == stopped.tasks["full"] < TASKS / 2
     assert [stopped.reasons[arm] for arm in arms.arms] == [stopping.WORSE, stopping.PICKED, stopping.DEARER]
@@ -59,21 +58,21 @@ def test_hopeless_and_dearer_arms_are_dropped_and_the_study_ends_with_the_pick()
 
 
 def test_a_cheaper_arm_runs_on_after_a_dearer_one_is_shown_to_do():
-    arms = contest(safe=(16, 0.8), cheap=(14, 0.5))
+    arms = results(safe=(16, 0.8), cheap=(14, 0.5))
     stopped = stopping.follow_rule(arms)
     assert stopped.tasks["safe"] < stopped.tasks["cheap"]
     assert verdict(arms, stopped) == ("switch", "cheap")
 
 
 def test_an_arm_dropped_unproven_runs_again_when_that_can_end_in_keep():
-    early = stopping.follow_rule(contest(40, poor=(9, 0.5), dear=(15, 2)))
+    early = stopping.follow_rule(results(40, poor=(9, 0.5), dear=(15, 2)))
     assert early.reasons == {"poor": stopping.UNLIKELY}
-    arms = contest(poor=(9, 0.5), dear=(14, 2))
+    arms = results(poor=(9, 0.5), dear=(14, 2))
     stopped = stopping.follow_rule(arms)
     assert stopped.reasons["poor"] == stopping.WORSE and stopped.tasks["poor"] > 40
     assert verdict(arms, stopped) == ("keep", None)
 
 
 def test_the_rule_waits_for_the_tasks_of_its_next_look():
-    stopped = stopping.follow_rule(contest(79, good=(14, 0.5)))
+    stopped = stopping.follow_rule(results(79, good=(14, 0.5)))
     assert (stopped.tasks, stopped.reasons) == ({"full": 80, "good": 80}, {})

@@ -8,7 +8,9 @@ from scipy import stats
 
 from context_trials import compare
 from context_trials.harness.analysis.cautions import ENOUGH_TASKS
-from context_trials.harness.analysis.intervals import holm, paired, share_interval
+from context_trials.harness.analysis.differences import ShareDifference, Significance
+from context_trials.harness.analysis.intervals import paired, share_interval
+from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.power import detectable_difference
 
 
@@ -36,6 +38,34 @@ def signs(gained, lost, ties):
     return np.repeat([1.0, -1.0, 0.0], [gained, lost, ties])
 
 
+def share_difference(changes):
+    return ShareDifference((changes.clip(0), (-changes).clip(0)), Significance(Design(), 1, len(changes)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_decision_and_the_comparisons_give_one_interval_and_one_verdict(seed):
+    random = np.random.default_rng(seed)
+    tasks, arms = random.integers(5, 120), {}
+    for name in ("none", "a", "b", "c"):
+        success = (random.random(tasks) < random.uniform(0.3, 0.9)).astype(float)
+        success[random.random(tasks) < 0.02 * (seed % 2)] = np.nan
+        arms[name] = {"success": success, "cost_usd": random.lognormal(random.normal(0, 0.4), 0.3, tasks)}
+    report = compared(arms, margin=10)
+    (decision,) = report.decisions
+    for arm, difference, saving, _, standing in decision.arms.rows:
+        success, cost = row(report, arm), row(report, arm, "cost_usd")
+        assert f"({100 * success['low']:+.1f} to {100 * success['high']:+.1f})" in difference
+        low, high = (round(-100 * cost[end] / cost["baseline_mean"]) for end in ("high", "low"))
+        assert f"({low}% to {high}%)" in saving
+        assert (cost["p_adjusted"] < 0.05) == (cost["verdict"] in ("better", "worse"))
+        if standing == "loses more than the margin":
+            assert success["verdict"] == "worse"
+        if "not shown within the margin" in standing:
+            assert (cost["verdict"], success["verdict"].startswith("no worse")) == ("better", False)
+        if standing == "the pick":
+            assert success["verdict"] in ("better", "no worse than 10 points")
+
+
 def test_the_interval_is_t_with_half_a_task_at_each_extreme():
     found = paired(signs(6, 2, 22), share=True)
     middle = 4 / 31
@@ -53,11 +83,6 @@ def test_four_tasks_prove_no_saving_however_alike_they_are():
     assert paired(np.array([-1.0, -1.01, -0.99, -1.02]), False).p >= 2 / 2**4
 
 
-def test_holm_steps_down_and_passes_over_what_was_not_tested():
-    adjusted = holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9]))
-    assert adjusted == pytest.approx([0.09, np.nan, 0.04, 0.09, 0.9], nan_ok=True)
-
-
 def test_one_arms_interval_covers_93_percent_at_every_rate():
     ends = np.array([share_interval(solved / 30, 30) for solved in range(31)])
     rates = np.linspace(0.001, 0.999, 999)[:, None]
@@ -67,8 +92,7 @@ def test_one_arms_interval_covers_93_percent_at_every_rate():
 
 def test_a_difference_covers_93_percent_exactly_with_ties_and_near_the_ends():
     counts = np.array([(g, lost, 30 - g - lost) for g in range(31) for lost in range(31 - g)])
-    found = [paired(signs(*count), True) for count in counts]
-    low, high = np.array([(one.low, one.high) for one in found]).T
+    low, high = np.array([share_difference(signs(*count)).interval for count in counts]).T
     for gain, loss in product([0, 0.01, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45], repeat=2):
         chances = stats.multinomial.pmf(counts, 30, [gain, loss, 1 - gain - loss])
         assert chances[(low <= gain - loss) & (gain - loss <= high)].sum() >= 0.93, (gain, loss)
@@ -77,7 +101,8 @@ def test_a_difference_covers_93_percent_exactly_with_ties_and_near_the_ends():
 def test_a_difference_covers_93_percent_with_correlated_trials():
     random = np.random.default_rng(0)
     first, second = (random.binomial(5, random.beta(a, 1 - a, (1000, 30))) / 5 for a in (0.5, 0.65))
-    assert np.mean([(e := paired(d, True)).low <= 0.15 <= e.high for d in second - first]) >= 0.93
+    low, high = np.array([share_difference(row).interval for row in second - first]).T
+    assert np.mean((low <= 0.15) & (high >= 0.15)) >= 0.93
 
 
 def test_a_small_p_never_goes_with_an_interval_that_holds_zero():
@@ -121,7 +146,7 @@ def test_the_verdict_is_in_words(counts, margin, verdict):
     assert (found["verdict"], found["gained"], found["lost"]) == (verdict, *counts[:2])
 
 
-def test_holm_runs_over_the_arms_of_one_measure():
+def test_the_correction_runs_over_the_arms_of_one_measure():
     arms = outcomes(7, 0, 23)
     assert row(compared(arms), "prune")["verdict"] == "better"
     crowded = row(compared(arms | dict.fromkeys("abc", arms["none"])), "prune")

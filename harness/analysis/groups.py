@@ -1,19 +1,18 @@
-"""From a group's episodes to the arrays that a decision is made on."""
+"""The episodes of one model, suite and condition, as arrays with a value for each task."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from context_trials.harness.analysis.cache_shares import change_at, shares_in
-from context_trials.harness.analysis.comparisons import EARLY
-from context_trials.harness.analysis.evidence import Contest, Flags
+from context_trials.harness.analysis.differences import Pair
 from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
-from context_trials.harness.analysis.missing import missing_shares
-from context_trials.harness.analysis.pairing import REFERENCES, common_baseline
+from context_trials.harness.analysis.pairing import GROUP, REFERENCES, group_title
 from context_trials.harness.analysis.reprice import price_trace
 from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.errors import BadInput
@@ -21,16 +20,39 @@ from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
 
+Flags = NDArray[np.bool_]
+EARLY = ("overflow", "limit", "rejected", "strategy_error")
 MEASURES = ("success", "score")
 
 
 @dataclass(frozen=True)
-class GroupData:
-    """The episodes of one model, suite and condition, and where they came from."""
+class Group:
+    """Episodes are compared only within one of these. The task is the unit: its trials are averaged first."""
 
     episodes: pd.DataFrame
     cells: Sequence[tuple[RunFolder, Cell]] = ()  # empty for a CSV
     prices: Prices | None = None  # of the model under test, if the episodes were repriced
+    order: Sequence[str] = ()  # of the tasks, by default as they come
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.episodes[GROUP].iloc[0]))
+
+    @property
+    def title(self) -> str:
+        return group_title(self.names)
+
+    @cached_property
+    def arms(self) -> list[str]:
+        return list(self.episodes["arm"].unique())
+
+    @cached_property
+    def tasks(self) -> "pd.Index[str]":
+        return pd.Index(self.order or self.episodes["task"].unique())
+
+    @cached_property
+    def design(self) -> Design:
+        return Design.of(self.episodes)
 
     @cached_property
     def scored(self) -> pd.DataFrame:
@@ -63,53 +85,56 @@ class GroupData:
         sessions = "session_steps" in self.episodes and self.episodes["session_steps"].notna().any()
         return wanted or ("score" if sessions and usable else "success")
 
-    def contest(
-        self, baseline: str | None, margin: float, measure: str | None, order: Sequence[str] = ()
-    ) -> Contest | None:
-        """None if there is nothing to choose between. `order` names the tasks, by default as they come."""
-        episodes, scored = self.episodes, self.scored
-        arms, reference = list(episodes["arm"].unique()), common_baseline(episodes, baseline)
-        if reference is None or len(arms) < 2:
-            return None
-        tasks = pd.Index(order or episodes["task"].unique())
+    def by_arm(self, values: "pd.Series[float]") -> dict[str, Values]:
+        """Each task's mean of `values`, which are of some episodes. One unknown value makes it unknown."""
+        places = self._task_places[values.index].to_numpy()
+        counts = np.bincount(places, minlength=len(self.arms) * len(self.tasks)).astype(float)
+        counts[counts == 0] = np.nan
+        sums = np.bincount(places, values.to_numpy(float, na_value=np.nan), len(counts))
+        return dict(zip(self.arms, (sums / counts).reshape(len(self.arms), -1), strict=True))
 
-        def by_arm(rows: pd.DataFrame, values: "pd.Series[float]") -> dict[str, Values]:
-            places = pd.Index(arms).get_indexer(pd.Index(rows["arm"])) * len(tasks)
-            places += tasks.get_indexer(pd.Index(rows["task"]))
-            counts = np.bincount(places, minlength=len(arms) * len(tasks)).astype(float)
-            counts[counts == 0] = np.nan
-            sums = np.bincount(places, values.to_numpy(float, na_value=np.nan), len(counts))
-            return dict(zip(arms, (sums / counts).reshape(len(arms), -1), strict=True))
+    @cached_property
+    def _task_places(self) -> "pd.Series[int]":
+        arms = pd.Index(self.arms).get_indexer(pd.Index(self.episodes["arm"]))
+        tasks = self.tasks.get_indexer(pd.Index(self.episodes["task"]))
+        return pd.Series(arms * len(self.tasks) + tasks, self.episodes.index)
 
-        @cache
-        def shared_step_costs(arm: str) -> tuple[Values, Values] | None:
-            both = scored[scored["arm"].isin([arm, reference])]
-            if (costs := self._on_shared_steps(both, arm)) is None:
-                return None
-            means = by_arm(both, costs)
-            return means[arm], means[reference]
+    @cached_property
+    def ran(self) -> dict[str, Flags]:
+        """True also where the episode ended in error."""
+        return {arm: ones == 1 for arm, ones in self.by_arm(pd.Series(1.0, self.episodes.index)).items()}
 
-        managed = ~scored["strategy"].str.casefold().isin(REFERENCES)
-        idle = by_arm(scored, (managed & (scored["reductions"] == 0)).astype(float))
-        present = by_arm(episodes, pd.Series(1.0, episodes.index))
-        ran: dict[str, Flags] = {arm: values == 1 for arm, values in present.items()}
-        return Contest(
-            reference,
-            margin,
-            by_arm(scored, scored[self.measure(measure)]),
-            by_arm(scored, self.costs),
-            ran,
-            {arm: values == 1 for arm, values in idle.items()},
-            Design.of(episodes),
-            shared_step_costs,
-            missing_shares(episodes, tasks, [cell for _, cell in self.cells]),
+    @cached_property
+    def idle(self) -> dict[str, Values]:
+        """The share of episodes in which the arm had a strategy, and that did not act."""
+        managed = ~self.scored["strategy"].str.casefold().isin(REFERENCES)
+        return self.by_arm((managed & (self.scored["reductions"] == 0)).astype(float))
+
+    @cached_property
+    def missing(self) -> dict[str, Values]:
+        """The share of episodes that are unscored, or that only other arms have."""
+        by_task = self.episodes.groupby(["arm", "task"], sort=False)["success"]
+        rows, scored = (
+            counts.unstack(fill_value=0).reindex(columns=self.tasks, fill_value=0).astype(float)
+            for counts in (by_task.size(), by_task.count())
         )
+        # An arm may have been given fewer trials than the others, but not on some tasks only.
+        expected = np.minimum.outer(rows.max(axis="columns").to_numpy(), rows.max().to_numpy())
+        if self.design.looks > 1:  # stop_early gives the arms different tasks on purpose
+            expected[:] = 0
+        for place, arm in enumerate(rows.index):
+            if planned := [task for _, cell in self.cells if arm in cell.arms for task in cell.tasks]:
+                expected[place, ~self.tasks.isin(planned)] = 0
+        expected = np.maximum(expected, rows.to_numpy())
+        shares = (expected - scored.to_numpy()) / np.maximum(expected, 1)
+        return dict(zip(rows.index, shares, strict=True))
 
-    def _on_shared_steps(self, both: pd.DataFrame, arm: str) -> "pd.Series[float] | None":
+    def shared_step_costs(self, arm: str, baseline: str) -> Pair | None:
         """Where `arm` stopped early, only the steps that it finished count, for it and for the baseline.
 
         A CSV has no steps, so there the whole episode is left out. None if the arm never stopped early.
         """
+        both = self.scored[self.scored["arm"].isin([arm, baseline])]
         quit_early = both[(both["arm"] == arm) & both["stop_reason"].isin(EARLY)]
         if quit_early.empty:
             return None
@@ -121,7 +146,8 @@ class GroupData:
                 steps = finished[task, trial]
                 shares = shares_in(both.loc[row].to_dict())
                 costs[row] = self._cost_of_first(steps, key, shares) if steps > 0 else 0.0
-        return costs
+        means = self.by_arm(costs)
+        return means[arm], means[baseline]
 
     @cached_property
     def _steps_reached(self) -> dict[str, int]:
@@ -153,3 +179,8 @@ class GroupData:
             return np.nan if bill.cost_usd is None else bill.cost_usd + more_usd
         read = bill.priced.cache_read + more_read
         return float(weighted_tokens(bill.reported.input, read, bill.reported.output))
+
+
+def never_acted(idle: Values) -> bool:
+    """From an arm's `Group.idle`."""
+    return set(idle[~np.isnan(idle)]) == {1}
