@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from context_trials.harness.analysis.rot_drop import find_drop
+from context_trials.harness.analysis.rot import find_drop
 
 LENGTHS, PROMPTS = 8, 16
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from context_trials.harness.analysis.comparisons import AMOUNTS, SPENDING
-from context_trials.harness.analysis.groups import EARLY
+from context_trials.harness.analysis.groups import EARLY, REFERENCES
 from context_trials.harness.analysis.looks import Design
-from context_trials.harness.analysis.pairing import REFERENCES
 from context_trials.harness.core.notices import first_few
 
 ENOUGH_TASKS = 30  # that differ in cost. With fewer, measured coverage falls under 93%: docs/report.md

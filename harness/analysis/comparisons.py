@@ -14,8 +14,7 @@ from context_trials.harness.analysis.differences import (
     as_advice,
     changes,
 )
-from context_trials.harness.analysis.groups import EARLY, Group, never_acted
-from context_trials.harness.analysis.pairing import GROUP, choose_baselines
+from context_trials.harness.analysis.groups import EARLY, GROUP, Group, choose_baselines, never_acted
 
 GAINS = ("success", "score")  # more is better. Of every other measure, less is
 AMOUNTS = ("turns", "model_calls", "tool_calls", "input_tokens", "output_tokens", "peak_tokens", "cost_usd")

@@ -15,10 +15,9 @@ from context_trials.harness.analysis.differences import (
     Significance,
     as_advice,
 )
-from context_trials.harness.analysis.groups import Flags, Group, never_acted
+from context_trials.harness.analysis.groups import Flags, Group, common_baseline, never_acted
 from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
-from context_trials.harness.analysis.pairing import common_baseline
 
 Verdict = Literal["switch", "keep", "undecided"]
 

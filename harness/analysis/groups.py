@@ -1,4 +1,4 @@
-"""The episodes of one model, suite and condition, as arrays with a value for each task."""
+"""Which episodes are compared with which, and their results as arrays with a value for each task."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +12,57 @@ from context_trials.harness.analysis.cache_shares import change_at, shares_in
 from context_trials.harness.analysis.differences import Pair
 from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
-from context_trials.harness.analysis.pairing import GROUP, REFERENCES, group_title
 from context_trials.harness.analysis.reprice import price_trace
 from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
+
+GROUP = ["model", "suite", "condition"]  # episodes are compared only within one of these
+ARM = [*GROUP, "arm"]
+REFERENCES = ("full", "none")  # the strategies that do nothing
+BASELINES = ("native", *REFERENCES)  # in order of preference
+
+
+def group_title(names: Sequence[object]) -> str:
+    model, suite, condition = map(str, names)
+    return ", ".join(filter(None, (" on ".join(filter(None, (model, suite))), condition))) or "All episodes"
+
+
+def choose_baselines(episodes: pd.DataFrame, wanted: str | None = None) -> dict[str, str]:
+    """Each arm's baseline, in one group: `wanted`, or else `native`, `full`, `none` or the first arm.
+
+    Where that names a strategy with several arms, each arm is compared with the one at its own window.
+    """
+    window, candidates = _baseline_candidates(episodes, wanted)
+    if not candidates:
+        return {}
+    largest = max(candidates, key=window.__getitem__)
+    return {
+        arm: next((name for name in candidates if window[name] == window[arm]), largest)
+        for arm in window
+        if arm not in candidates
+    }
+
+
+def common_baseline(episodes: pd.DataFrame, wanted: str | None = None) -> str | None:
+    """One for all arms of a group, as a choice among them needs: of several, that with the largest window."""
+    window, candidates = _baseline_candidates(episodes, wanted)
+    return max(candidates, key=window.__getitem__, default=None)
+
+
+def _baseline_candidates(episodes: pd.DataFrame, wanted: str | None) -> tuple[dict[str, float], list[str]]:
+    """Each arm's window, and the arms that can be a baseline."""
+    arms = episodes.drop_duplicates("arm")
+    window = dict(zip(arms["arm"], arms["window"].astype(float).fillna(0), strict=True))
+    found = (
+        arms.loc[arms[column].str.casefold() == name.casefold(), "arm"].tolist()
+        for name in ([wanted] if wanted else BASELINES)
+        for column in ("arm", "strategy")
+    )
+    return window, next(filter(None, found), [] if wanted else [*window][:1])
+
 
 Flags = NDArray[np.bool_]
 EARLY = ("overflow", "limit", "rejected", "strategy_error")

@@ -6,9 +6,8 @@ from statistics import NormalDist
 import pandas as pd
 
 from context_trials.harness.analysis.differences import POWER, changes, paired_only
-from context_trials.harness.analysis.groups import Group
+from context_trials.harness.analysis.groups import GROUP, Group, choose_baselines
 from context_trials.harness.analysis.intervals import ALPHA, paired
-from context_trials.harness.analysis.pairing import GROUP, choose_baselines
 
 
 def tasks_needed(spread: float, distance: float, tests: int = 1, exact: bool = False) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP
+from context_trials.harness.analysis.groups import GROUP
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
 

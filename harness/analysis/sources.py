@@ -9,7 +9,7 @@ import pandas as pd
 
 from context_trials.harness.analysis.cache_shares import with_cache_shares
 from context_trials.harness.analysis.csv_import import import_csv, named_by_window
-from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
+from context_trials.harness.analysis.groups import ARM, GROUP, group_title
 from context_trials.harness.analysis.reprice import Repricing
 from context_trials.harness.analysis.tables import planned_episodes, read_tables
 from context_trials.harness.core.errors import BadInput

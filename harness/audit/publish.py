@@ -12,8 +12,14 @@ import filelock
 import pandas as pd
 
 from context_trials.harness.analysis.differences import METHOD
-from context_trials.harness.analysis.leaderboard import ARM, leaderboard
-from context_trials.harness.analysis.tables import csv_text, named_probes, planned_episodes, read_episodes
+from context_trials.harness.analysis.tables import (
+    BOARD_NAMES,
+    csv_text,
+    leaderboard,
+    named_probes,
+    planned_episodes,
+    read_episodes,
+)
 from context_trials.harness.audit.tables import check_files, recorded_options
 from context_trials.harness.audit.verify import Verified, verify
 from context_trials.harness.core.errors import BadInput, Mismatch
@@ -22,7 +28,7 @@ from context_trials.harness.core.files.outputs import links
 from context_trials.harness.core.files.text import read_csv
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.local import LocalModel
-from context_trials.harness.report.content import Content, checked_options
+from context_trials.harness.report.report import Report, checked_options
 from context_trials.harness.report.writing import RECORD, optional_files, write_report
 from context_trials.harness.store.folder import RunFolder
 
@@ -63,7 +69,7 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
                 raise BadInput(f"the leaderboard's column {min(added)!r} would be lost: keep it elsewhere")
             _check_against_published(rows, name, listed)
             options = recorded_options(run / "report" / RECORD, folder) or checked_options([str(run)])
-            write_report(Content(replace(options, method=METHOD)), run / "report", MAX_PAGE_BYTES)
+            write_report(Report(replace(options, method=METHOD)), run / "report", MAX_PAGE_BYTES)
             done = _verified(run)
             if copies:
                 _copy(run, home)
@@ -128,9 +134,9 @@ def _check_publishable(folder: RunFolder) -> None:
 
 def _check_against_published(rows: Rows, name: str, listed: Mapping[str, Rows]) -> None:
     """A study may grow. It may not shrink, as it would if its worse tasks were left out."""
-    sizes = {tuple(map(row.get, ARM)): int(row["episodes"]) for row in rows}
+    sizes = {tuple(map(row.get, BOARD_NAMES)): int(row["episodes"]) for row in rows}
     for row in listed.get(name, ()):
-        if (size := sizes.get(tuple(map(row.get, ARM)), 0)) < int(row["episodes"]):
+        if (size := sizes.get(tuple(map(row.get, BOARD_NAMES)), 0)) < int(row["episodes"]):
             raise Mismatch(f"{row['arm']} is published with {row['episodes']} episodes, and now has {size}")
     homes = {row["config_hash"]: other for other, some in listed.items() if other != name for row in some}
     if all(row["config_hash"] in homes for row in rows):
@@ -148,7 +154,7 @@ def _verified(run: Path) -> Verified:
 def _published_rows(results: Path) -> dict[str, Rows]:
     """The leaderboard's rows, by study."""
     listed: dict[str, Rows] = {}
-    needed = (*ARM, "episodes", "config_hash", "study")
+    needed = (*BOARD_NAMES, "episodes", "config_hash", "study")
     file = results / "leaderboard.csv"
     for line, row in read_csv(file, needed) if file.exists() else ():
         if not (set(needed) <= set(row) and _NAME.fullmatch(row["study"]) and row["episodes"].isdecimal()):

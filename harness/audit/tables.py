@@ -17,7 +17,7 @@ from context_trials.harness.analysis.tables import HASHES, NAMES, csv_text, run_
 from context_trials.harness.audit.replay import agree
 from context_trials.harness.core.errors import BadInput, Mismatch
 from context_trials.harness.core.files.text import MAX_BYTES, read_text
-from context_trials.harness.report.content import Content, Options
+from context_trials.harness.report.report import Options, Report
 from context_trials.harness.report.writing import RECORD
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import FORMAT, load
@@ -38,7 +38,7 @@ def check_tables(folder: RunFolder) -> list[Path]:
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
         if options := recorded_options(file, folder):
             advice = ". If the run has grown, run report again"
-            tables = Content(options).tables
+            tables = Report(options).tables
             if options.method < METHOD:
                 tables = {name: table for name, table in tables.items() if name not in VERDICT_TABLES}
             checked += check_files(file.parent, tables, older, advice)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from context_trials.harness.analysis.pairing import group_title
+from context_trials.harness.analysis.groups import group_title
 from context_trials.harness.analysis.power import detectable_difference
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say, say_wrapped

@@ -7,19 +7,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP, group_title
+from context_trials.harness.analysis.groups import GROUP, group_title
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.outputs import content_matches, refuse_to_overwrite
 from context_trials.harness.core.notices import printable
-from context_trials.harness.report.episode import transcript
-from context_trials.harness.report.episode.facts import FactFinder
-from context_trials.harness.report.episode.stored import StoredEpisode, find_episode, read_steps
-from context_trials.harness.report.episode.transcript import Event, Piece
+from context_trials.harness.report import transcript
 from context_trials.harness.report.episode_pages import single_page
 from context_trials.harness.report.listing import Listing
+from context_trials.harness.report.recording import Recording, open_episode, read_steps
+from context_trials.harness.report.transcript import Event, FactFinder, Piece
 from context_trials.harness.store.folder import RunFolder
 
 OUTLINE_CHARACTERS = 300  # of each message
@@ -35,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
             raise BadInput("name an episode too: `context-trials show RUN` lists them")
         _list(RunFolder(arguments.run))
         return 0
-    episode = find_episode(arguments.run, arguments.episode)
+    episode = open_episode(arguments.run, arguments.episode)
     other = episode.against(arguments.against) if arguments.against else None
     call = episode.call_index(arguments.turn, arguments.call) if one_call else 0
     if arguments.html:
@@ -54,7 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _grades(episode: StoredEpisode) -> Iterator[Event]:
+def _grades(episode: Recording) -> Iterator[Event]:
     key, facts = episode.row["episode"], FactFinder()
     for index, step in enumerate(read_steps(episode.folder, {key})[key]):
         if step.checked and step.reached:

@@ -9,20 +9,20 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from context_trials.harness.analysis.cautions import episode_warnings, seldom_acting
-from context_trials.harness.analysis.groups import Group
-from context_trials.harness.analysis.leaderboard import leaderboard
-from context_trials.harness.analysis.pairing import group_title
-from context_trials.harness.analysis.tables import named_probes, read_tables, rows_of
+from context_trials.harness.analysis.groups import Group, group_title
+from context_trials.harness.analysis.tables import leaderboard, named_probes, read_tables, rows_of
 from context_trials.harness.api.studies import Outcome
 from context_trials.harness.cli.terminal import print_section, print_table, say, warn
-from context_trials.harness.report.cuts import cuts_section
+from context_trials.harness.report.arm_means import (
+    files_section,
+    parallel_time_section,
+    recovery_section,
+    survival_section,
+)
 from context_trials.harness.report.decision import Decision, decide, decision_sections
-from context_trials.harness.report.episode.stored import find_episode
-from context_trials.harness.report.files_read import files_section
 from context_trials.harness.report.listing import RUN_COLUMNS, leaderboard_listing
-from context_trials.harness.report.parallel_time import parallel_time_section
-from context_trials.harness.report.recovery import recovery_section
-from context_trials.harness.report.survival import survival_section
+from context_trials.harness.report.recording import open_episode
+from context_trials.harness.report.transcript import cuts_section
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell
 
@@ -52,7 +52,7 @@ def summarise(outcome: Outcome) -> None:
     for section in filter(None, sections):
         say("\n".join(["", section.title, *section.findings]))
     failed = all_episodes.loc[all_episodes["stop_reason"] == "strategy_error", "episode"]
-    if len(failed) and (traceback := find_episode(outcome.folder, failed.iloc[0]).trace.traceback):
+    if len(failed) and (traceback := open_episode(outcome.folder, failed.iloc[0]).trace.traceback):
         warn(f"\nThe first strategy that failed:\n{traceback}")
     small = 0 < len(all_episodes) <= MAX_EPISODES and all_episodes["reductions"].any()
     if small:

@@ -18,8 +18,7 @@ from context_trials.harness.analysis.decision import (
     tasks_to_settle,
 )
 from context_trials.harness.analysis.differences import MAX_TASKS
-from context_trials.harness.analysis.groups import Group
-from context_trials.harness.analysis.pairing import GROUP, group_title
+from context_trials.harness.analysis.groups import GROUP, Group, group_title
 from context_trials.harness.analysis.tables import stopping_table
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.report.group import grid_link

@@ -7,23 +7,28 @@ when one of them is opened. Those files are scripts, since a page on disk may lo
 import base64
 import gzip
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import combinations, zip_longest
+from typing import Any
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import GROUP, group_title
+from context_trials.harness.analysis.groups import GROUP, group_title
 from context_trials.harness.core.settings import digest
-from context_trials.harness.report.episode.stored import Row, StoredEpisode, read_steps
-from context_trials.harness.report.episode.unit_data import Json, unit_data
+from context_trials.harness.core.tool import cap
+from context_trials.harness.report import transcript
 from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.page import render
-from context_trials.harness.store.schema import Trace
+from context_trials.harness.report.recording import Recording, Row, read_steps
+from context_trials.harness.report.transcript import Event, FactFinder, Piece
+from context_trials.harness.store.schema import StepOutcome, Trace
 
 MAX_EPISODES = 5_000  # that get a page. Reading more journals would make a report take many minutes
 MAX_BYTES = 200_000_000  # of their files
 MAX_CHARS = 50_000  # of one message. Only a haystack is longer
+Json = dict[str, Any]
+Steps = Mapping[str, Sequence[StepOutcome]]  # by episode key
 _IN_GRID = ["task", "trial", "arm", "success", "score", "cause", "stop_reason"]
 
 
@@ -71,7 +76,7 @@ def episode_files(groups: Sequence[ReportedGroup], max_bytes: int) -> dict[str, 
     return files | {"episodes.html": render("episodes", index={"groups": index, "inline": None, "start": {}})}
 
 
-def single_page(episode: StoredEpisode, other: StoredEpisode | None, call: int | None) -> bytes:
+def single_page(episode: Recording, other: Recording | None, call: int | None) -> bytes:
     """The same page for `show`, as one file that holds every text whole. It opens at this episode."""
     episodes = list({one.row["arm"]: one for one in (episode, other) if one}.values())
     arms = [one.row["arm"] for one in episodes]
@@ -122,7 +127,7 @@ def _chosen(
     return chosen
 
 
-def _stored(group: ReportedGroup, rows: Sequence[Row]) -> Iterator[StoredEpisode]:
+def _stored(group: ReportedGroup, rows: Sequence[Row]) -> Iterator[Recording]:
     """The rows are of one task and trial. One from a CSV, or with a damaged journal, is left out."""
     task, trial = rows[0]["task"], rows[0]["trial"]
     journals = [
@@ -131,7 +136,7 @@ def _stored(group: ReportedGroup, rows: Sequence[Row]) -> Iterator[StoredEpisode
     for row in rows:
         for folder, journal in journals:
             if trace := journal.get("trace", row["episode"], Trace):
-                yield StoredEpisode(folder, row, journal, trace)
+                yield Recording(folder, row, journal, trace)
                 break
 
 
@@ -144,3 +149,84 @@ def _script(name: str, data: Json) -> bytes:
 def _grid(title: str, arms: list[str], units: Sequence[_Unit]) -> Json:
     rows = [[unit.task, unit.trial, unit.file, unit.cells] for unit in units]
     return {"title": title, "arms": arms, "rows": rows}
+
+
+def unit_data(episodes: Sequence[Recording], steps: Steps, max_chars: int | None = None) -> Json:
+    """One task and trial under each of its arms. A text longer than `max_chars` loses its middle.
+
+    Each text is stored once, and a view as its change from an earlier one, so the data grows linearly.
+    """
+    writer = _Writer()
+    data = {
+        "episodes": [writer.episode(episode, steps[episode.row["episode"]]) for episode in episodes],
+        "divergences": [writer.divergence(*pair) for pair in combinations(episodes, 2)],
+    }
+    texts = [cap(text, max_chars or len(text)) for text in writer.texts]
+    shortened = any(len(short) < len(text) for short, text in zip(texts, writer.texts, strict=True))
+    return data | {"pieces": list(writer.pieces), "texts": texts, "shortened": shortened}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.texts: dict[str, int] = {}
+        self.pieces: dict[tuple[str, str, int], int] = {}  # each is a role, a label and a place in `texts`
+        self.facts = FactFinder()
+
+    def episode(self, episode: Recording, steps: Sequence[StepOutcome]) -> Json:
+        trace, events = episode.trace, transcript.events(episode)
+        details = zip(transcript.call_titles(episode), transcript.new_parts(episode), strict=True)
+        calls = [
+            {
+                **{"title": title, "step": call.step, "tokens": call.counted, "lead": call.purpose == "turn"},
+                **{"base": call.base, "keep": call.keep, "add": call.add, "new": new, "reply": call.reply},
+                "events": list(map(self.event, before)),
+            }
+            for call, (title, new), before in zip(trace.calls, details, events[:-1], strict=True)
+        ]
+        return {
+            "arm": episode.row["arm"],
+            "heading": transcript.heading(episode),
+            "result": transcript.result_sentence(episode),
+            "warnings": list(map(self.event, transcript.warnings(episode))),
+            "steps": [self.step(episode, index, step) for index, step in enumerate(steps)],
+            "parts": [self.piece(transcript.piece(part)) for part in trace.parts],
+            "tokens": trace.tokens,
+            "calls": calls,
+            "ending": list(map(self.event, [*events[-1], *transcript.unsent(episode)])),
+        }
+
+    def step(self, episode: Recording, index: int, step: StepOutcome) -> Json:
+        request = episode.outline.steps[index].prompt if episode.outline else "(not recorded)"
+        result = "none"
+        if step.reached and step.checked:
+            result = "passed" if step.passed else "failed"
+        return {
+            "result": result,
+            "request": self.piece(Piece("user", "request", request)),
+            "grade": self.event(transcript.grade(index + 1, step)),
+            "facts": list(map(self.event, self.facts.of_step(episode, index, step))),
+        }
+
+    def divergence(self, first: Recording, second: Recording) -> Json:
+        pair, found = (first, second), first.divergence(second)
+        data: Json = {
+            "arms": [episode.row["arm"] for episode in pair],
+            "sentence": transcript.divergence_event(first, second, found).sentence,
+            "calls": [None, None],  # of each, at the first turn that differs
+            "only": [[], []],
+        }
+        if found:
+            data["calls"] = [
+                e.turns[found.turn - 1].call if found.turn <= len(e.turns) else None for e in pair
+            ]
+            sides = found.mine, found.theirs
+            data["only"] = [[self.piece(transcript.piece(part)) for part in side] for side in sides]
+        return data
+
+    def event(self, event: Event) -> Json:
+        pieces = [[word, self.piece(piece)] for word, piece in event.pieces]
+        return {"sentence": event.sentence, "pieces": pieces, "call": event.call}
+
+    def piece(self, piece: Piece) -> int:
+        text = self.texts.setdefault(piece.text, len(self.texts))
+        return self.pieces.setdefault((piece.role, piece.label, text), len(self.pieces))

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from context_trials.harness.analysis.pairing import group_title
+from context_trials.harness.analysis.groups import group_title
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.report.context_charts import context_charts
+from context_trials.harness.report.charts import context_charts, outcome_charts, overview_chart
 from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.listing import listings, overview
-from context_trials.harness.report.outcome_charts import outcome_charts, overview_chart
 from context_trials.harness.report.section import Chart, Section
 
 FEW_CONDITIONS = 3  # with more, a suite gets one overview in place of a section for each

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from context_trials.harness.analysis.pairing import ARM, GROUP, group_title
+from context_trials.harness.analysis.groups import ARM, GROUP, group_title
 from context_trials.harness.core.notices import one_line
 from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.listing import Listing, difference_cells, leaderboard_listing

@@ -39,4 +39,5 @@ def table_section(
     title: str, findings: Sequence[str], tables: Mapping[str, pd.DataFrame], charts: Sequence[Chart] = ()
 ) -> Section:
     """A section with CSV files of its own, which the page also shows."""
+    tables = {name: table.reset_index(drop=True) for name, table in tables.items()}
     return Section(title, findings, (), [csv_listing(*table) for table in tables.items()], charts, tables)

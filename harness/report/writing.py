@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from context_trials.harness.analysis.tables import csv_text
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines, private
 from context_trials.harness.core.files.outputs import refuse_to_overwrite, report_files
 from context_trials.harness.report import drawing
-from context_trials.harness.report.content import Content
 from context_trials.harness.report.episode_pages import MAX_BYTES, episode_files
 from context_trials.harness.report.listing import Listing
 from context_trials.harness.report.page import picture, render
@@ -18,6 +18,9 @@ from context_trials.harness.report.paper import latex, paper_table
 from context_trials.harness.report.section import Colours, Section
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import dump
+
+if TYPE_CHECKING:
+    from context_trials.harness.report.report import Report
 
 RECORD = "report.json"
 METHOD = (
@@ -30,38 +33,36 @@ METHOD = (
 _OPTIONAL = re.compile(r"(figures/)?\w[\w-]*\.(csv|png|svg|pdf)|episodes/\w+\.js")
 
 
-def write_report(content: Content, out: Path, episode_bytes: int = MAX_BYTES) -> Path:
+def write_report(report: "Report", out: Path, episode_bytes: int = MAX_BYTES) -> Path:
     """Returns the path of the page. `episode_bytes` limits the files of the episodes' own pages."""
-    files = {
-        f"{name}.csv": csv_text(table).encode(errors="replace") for name, table in content.tables.items()
-    }
+    files = {f"{name}.csv": csv_text(table).encode(errors="replace") for name, table in report.tables.items()}
     svgs = {}
-    for chart in content.charts.values():
-        images = drawing.images(drawing.draw(chart, content.colours))
+    for chart in report.charts.values():
+        images = drawing.images(drawing.draw(chart, report.colours))
         files |= {f"figures/{chart.name}.{kind}": data for kind, data in images.items()}
         svgs[chart.name] = images["svg"]
-    board, sources = content.leaderboard, [Path(source).resolve() for source in content.options.sources]
+    board, sources = report.leaderboard, [Path(source).resolve() for source in report.options.sources]
     strategies = dict(zip(board["arm"], board["strategy"], strict=True))
     # A report is published, so it names its sources without the path of its maker's machine.
     names = sorted(source.name for source in sources)
     files["report.html"] = sections_page(
         "Context Trials report",
         f"From {', '.join(names)}.",
-        content.sections,
-        content.notes,
-        [METHOD.format(margin=content.options.margin)],
+        report.sections,
+        report.general_notes,
+        [METHOD.format(margin=report.options.margin)],
         strategies,
-        content.colours,
+        report.colours,
         names,
         svgs,
     )
-    files |= episode_files(content.groups, episode_bytes)
-    files["report.md"] = markdown(content).encode(errors="replace")
-    paper = paper_table(content.groups)
+    files |= episode_files(report.groups, episode_bytes)
+    files["report.md"] = markdown(report).encode(errors="replace")
+    paper = paper_table(report.groups)
     files["table.md"] = f"{_table(paper)}\n".encode(errors="replace")
     files["table.tex"] = latex(paper).encode(errors="replace")
     in_run = sources in ([out.resolve()], [out.resolve().parent])
-    record = dump(content.options, whole=True) | {
+    record = dump(report.options, whole=True) | {
         "sources": names,
         "of_this_run": in_run,
         "files": sorted(files),
@@ -103,9 +104,9 @@ def sections_page(
     return render("report", sections=sections, pictures=pictures, colours=colours, **texts)
 
 
-def markdown(content: Content, figures: bool = True) -> str:
+def markdown(report: "Report", figures: bool = True) -> str:
     blocks = ["# Context Trials report"]
-    for section in content.sections:
+    for section in report.sections:
         blocks += [f"## {_escaped(section.title)}", _bullets(section.findings)]
         if section.command:
             blocks.append(_fenced(section.command))
@@ -113,8 +114,8 @@ def markdown(content: Content, figures: bool = True) -> str:
         blocks.append(_bullets(section.notes, "**Note:** "))
         if figures:
             blocks += (f"![{c.name}](figures/{c.name}.png)\n\n{_escaped(c.caption)}" for c in section.charts)
-    blocks += ["## How to read this", _bullets(content.notes, "**Note:** ")]
-    blocks.append(METHOD.format(margin=content.options.margin))
+    blocks += ["## How to read this", _bullets(report.general_notes, "**Note:** ")]
+    blocks.append(METHOD.format(margin=report.options.margin))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -25,8 +25,8 @@ from .harness.models.api import ApiModel as ApiModel
 from .harness.replay.run import Replays as Replays
 from .harness.replay.run import replay as replay
 from .harness.report.decision import Decision as Decision
-from .harness.report.episode.recording import Recording as Recording
-from .harness.report.episode.recording import open_episode as open_episode
+from .harness.report.recording import Recording as Recording
+from .harness.report.recording import open_episode as open_episode
 from .harness.report.report import Report as Report
 from .harness.report.report import compare as compare
 from .strategies.compact import Compact as Compact

@@ -6,8 +6,8 @@ import pytest
 from scripted import table
 
 import context_trials
-from context_trials.harness.analysis.rot_drop import find_drop
-from context_trials.harness.report.rot_section import rot_section
+from context_trials.harness.analysis.rot import find_drop
+from context_trials.harness.report.rot import rot_section
 
 FOUND = ["effective_length", "cliff_from", "cliff_to"]
 

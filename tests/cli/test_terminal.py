@@ -7,8 +7,8 @@ import pytest
 from rich.cells import cell_len
 
 from context_trials.harness.cli.terminal import print_table
-from context_trials.harness.report.content import Content, Options
 from context_trials.harness.report.listing import Listing
+from context_trials.harness.report.report import Options, Report
 
 STUDIES = sorted(file.parent for file in (Path(__file__).parents[2] / "results").glob("*/run.json"))
 
@@ -38,7 +38,7 @@ def test_columns_that_do_not_fit_go_in_a_table_below(capsys):
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.name)
 def test_the_tables_of_a_published_study_fit(study, cli, capsys):
-    for section in Content(Options((str(study),))).sections:
+    for section in Report(Options((str(study),))).sections:
         for listing in section.listings:
             assert_fits_with_whole_numbers(listing, capsys)
     assert max(map(len, cli("show", study)[1].splitlines())) <= 100

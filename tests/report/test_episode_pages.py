@@ -10,7 +10,7 @@ import pytest
 from studies import errands, study
 
 from context_trials.harness.report import episode_pages
-from context_trials.harness.report.content import Content, Options
+from context_trials.harness.report.report import Options, Report
 from context_trials.harness.report.writing import write_report
 
 
@@ -20,7 +20,7 @@ def run(tmp_path_factory):
 
 
 def units(*sources, max_bytes=episode_pages.MAX_BYTES):
-    files = episode_pages.episode_files(Content(Options(tuple(map(str, sources)))).groups, max_bytes)
+    files = episode_pages.episode_files(Report(Options(tuple(map(str, sources)))).groups, max_bytes)
     packed = (data.split(b'"')[3] for name, data in files.items() if name.endswith(".js"))
     return [json.loads(gzip.decompress(base64.b64decode(data))) for data in packed]
 
@@ -48,11 +48,11 @@ def test_a_very_long_text_is_shortened_and_the_page_says_so(run, monkeypatch):
 
 
 def test_a_lost_journal_costs_only_its_own_page_whose_old_file_is_removed(run, monkeypatch):
-    monkeypatch.setattr(Content, "charts", {})
-    monkeypatch.setattr(Content, "sections", [])
+    monkeypatch.setattr(Report, "charts", {})
+    monkeypatch.setattr(Report, "sections", [])
     shutil.copytree(run, "run", dirs_exist_ok=True)
-    write_report(Content(Options(("run",))), Path("out"))
+    write_report(Report(Options(("run",))), Path("out"))
     Path("out/episodes/mine.js").write_text("kept")
     next(Path("run/journals").iterdir()).unlink()
-    write_report(Content(Options(("run",))), Path("out"))
+    write_report(Report(Options(("run",))), Path("out"))
     assert len(list(Path("out/episodes").iterdir())) == 3 and Path("out/episodes/mine.js").exists()

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from context_trials.harness.report.content import Content, Options
 from context_trials.harness.report.paper import latex, paper_table
+from context_trials.harness.report.report import Options, Report
 
 ODD = r"[x]*_&%$#{}~^<>|--\input{missing}"
 
@@ -17,7 +17,7 @@ def table_of(*arms):
         for task in range(4)
     ]
     Path("in.csv").write_text("model,suite,task,strategy,success,cost_usd\n" + "".join(rows))
-    return paper_table(Content(Options(("in.csv",))).groups)
+    return paper_table(Report(Options(("in.csv",))).groups)
 
 
 def test_one_table_holds_every_model_and_suite():

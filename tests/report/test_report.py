@@ -14,11 +14,9 @@ from context_trials.harness.analysis.reprice import prices_of
 from context_trials.harness.analysis.tables import read_tables
 from context_trials.harness.core.pricing import Prices, Rates
 from context_trials.harness.models import provider
-from context_trials.harness.report.context_charts import window_usage
+from context_trials.harness.report.charts import frontier, window_usage
 from context_trials.harness.report.drawing import colours
-from context_trials.harness.report.episode.recording import open_episode
-from context_trials.harness.report.episode.stored import find_episode
-from context_trials.harness.report.outcome_charts import frontier
+from context_trials.harness.report.recording import open_episode
 from context_trials.harness.store.folder import RunFolder
 
 FIGURES = ["success", "frontier", "differences", "context", "tokens", "filling", "causes", "families"]
@@ -87,7 +85,7 @@ def test_the_token_bars_add_up_to_the_leaderboards_tokens(run):
 
 def test_the_context_figure_marks_the_turns_after_a_cut(run):
     episode = open_episode(run, "t2/compact")
-    found = window_usage(find_episode(run, "t2/compact").trace)
+    found = window_usage(open_episode(run, "t2/compact").trace)
     assert [turn + 1 for turn in found.acted] == [cut.turn for cut in episode.reductions] != []
     assert [found.sizes[turn] for turn in found.acted] == [cut.after for cut in episode.reductions]
     assert sum(found.filling) == sum(found.sizes)

@@ -7,7 +7,6 @@ from scripted import Listed, Scripted, filler, task
 from studies import ALL, agent, errands, note_taker, study
 
 from context_trials import Step, open_episode
-from context_trials.harness.report.episode.stored import find_episode
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +87,7 @@ def test_a_failed_step_says_where_its_fact_was_lost(cli, arm, where):
 
 def test_offloaded_text_is_kept_whole_and_is_found_for_a_record_that_lacks_it():
     suite = errands(1, 1000)
-    episode = find_episode(study("run", [studies.arm("lazy-load", 6000)], suite), "t0/lazy-load")
+    episode = open_episode(study("run", [studies.arm("lazy-load", 6000)], suite), "t0/lazy-load")
     files = suite.items[0].layout.files
     texts = [original for _, original in episode.originals]
     assert [text.strip() for text in texts] == [text.strip() for text in files.values()][: len(texts)] != []

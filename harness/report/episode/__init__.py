@@ -1,1 +1,0 @@
-"""One recorded episode: what the model saw, and what the strategy did to it."""
