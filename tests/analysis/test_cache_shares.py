@@ -18,7 +18,6 @@ from context_trials.harness.api.studies import run_studies
 from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.pricing import Bill, Prices, Rates, Usage
-from context_trials.harness.models import provider
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.study.forecast import forecast
@@ -97,7 +96,7 @@ def test_arms_from_different_folders_get_one_share_and_the_report_says_which():
 )
 def test_repricing_keeps_the_share_under_the_same_cache_rule(monkeypatch, prices, usd):
     read_once(share=0.5)
-    monkeypatch.setattr(provider, "find_prices", lambda name: prices)
+    monkeypatch.setattr("context_trials.harness.analysis.reprice.find_prices", lambda name: prices)
     assert list(ct.compare("run", price_as="some/model").episodes["cost_usd"]) == pytest.approx([usd])
 
 

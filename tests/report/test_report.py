@@ -13,7 +13,6 @@ from context_trials import BadInput, compare
 from context_trials.harness.analysis.reprice import prices_of
 from context_trials.harness.analysis.tables import read_tables
 from context_trials.harness.core.pricing import Prices, Rates
-from context_trials.harness.models import provider
 from context_trials.harness.report.charts import frontier, window_usage
 from context_trials.harness.report.drawing import colours
 from context_trials.harness.report.recording import open_episode
@@ -143,7 +142,7 @@ def test_two_models_are_never_paired():
 def test_price_as_gives_what_a_run_at_those_prices_gives(run, monkeypatch):
     unpriced = study("free", ["full", "none", "prune", "compact"], model=model(None))
     assert compare(unpriced).episodes["cost_usd"].isna().all()
-    monkeypatch.setattr(provider, "find_prices", lambda name: PRICES)
+    monkeypatch.setattr("context_trials.harness.analysis.reprice.find_prices", lambda name: PRICES)
     repriced = compare(unpriced, price_as="some/model").episodes
     columns = ["cost_usd", "priced_read_tokens", "priced_write_tokens"]
     every_hit, _ = read_tables(RunFolder(run), every_hit=True)  # no bill shows how often its cache missed
@@ -173,7 +172,7 @@ def test_price_as_a_real_model_warns_of_prompts_too_short_to_cache():
         ("data/episodes.csv --baseline x", "not among the arms: none"),
         ("data/episodes.csv --margin nan", "from 0 to 100"),
         ("data/episodes.csv --out data", "would overwrite data/episodes.csv"),
-        ("data/episodes.csv --out data/episodes.csv", "cannot write"),
+        ("data/episodes.csv --out data/episodes.csv", "is a file"),
         ("data/episodes.csv --out run", "would overwrite run/episodes.csv"),
     ],
 )
