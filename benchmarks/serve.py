@@ -27,7 +27,7 @@ from statistics import median
 
 import httpx
 
-from context_trials.harness.proxy.upstream import TOKENIZER
+from context_trials.harness.proxy.sessions import OPENAI_TOKENIZER
 
 TOKENS, RESULTS, STREAMS = 100_000, 100, 64
 SOURCE = Path(argparse.__file__).read_text()
@@ -93,7 +93,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @cache
 def result_chars() -> int:
-    return round(len(SOURCE) / TOKENIZER.count(SOURCE) * TOKENS / RESULTS)
+    return round(len(SOURCE) / OPENAI_TOKENIZER.count(SOURCE) * TOKENS / RESULTS)
 
 
 def conversation(seed: int, more_turns: int = 0) -> bytes:

@@ -1,9 +1,9 @@
-"""An outside agent's model calls: each goes through the strategies, the window and the meter.
+"""An outside agent's model calls in an episode: whose they are, and what ends it. The interceptor cuts them.
 
 Nothing here knows whether the agent is running or its calls are being played from the journal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
@@ -12,21 +12,18 @@ from context_trials.harness.agents.session import AgentCall
 from context_trials.harness.context.context import WINDOW_TOLERANCE
 from context_trials.harness.context.meter import Blame, Meter, Oversized
 from context_trials.harness.context.thread import Thread
-from context_trials.harness.context.threads import THREAD_HEADERS, Threads
 from context_trials.harness.core.errors import Overflow
 from context_trials.harness.core.messages import Message, View
 from context_trials.harness.core.model import Reply
 from context_trials.harness.core.strategy import AgentCompaction, Strategy
-from context_trials.harness.wire.content import Json
+from context_trials.harness.proxy.interceptor import ClientCall, Interceptor, Send
 from context_trials.harness.wire.protocols import CODECS
-from context_trials.harness.wire.request import Request
+from context_trials.harness.wire.request import ClientRequest
 
 COMPACTION = "compaction"  # the purpose of an agent's request for its own summary
 MAX_REFUSALS = 5  # requests in a row that may be too long before the episode ends
 OWN_CUT = "the agent cut its own history, though this arm is not `native`"
 FORGOT = "the agent began a new conversation where it should have continued, so it lost the earlier requests"
-# Pays for a call, given the body and the view to send. None leaves it to `Model.complete`.
-Send = Callable[[Json, View], Reply] | None
 
 
 class TooLong(Exception):
@@ -66,12 +63,12 @@ class Participant:
 
 class Gateway:
     def __init__(self, meter: Meter, stack: Sequence[Strategy], window: int, pin_first: int) -> None:
-        self.meter, self._stack, self.window, self._pin_first = meter, stack, window, pin_first
+        self.meter, self.window, self._pin_first = meter, window, pin_first
         self._budget = window - meter.lead.max_output_tokens
         triggers = [strategy.trigger for strategy in stack if isinstance(strategy, AgentCompaction)]
         self._native = bool(triggers)
         self.compact_at = ceil(triggers[0] * self._budget) if triggers else None  # tokens
-        self._threads = Threads(self._start_thread)
+        self._interceptor = Interceptor(stack, self._start_thread, on_failure="stop")
         self.participants = [Participant(0)]
         self._earlier_conversations: list[list[Message]] = []  # the lead's
         self._subagents: dict[str, Participant] = {}
@@ -91,16 +88,17 @@ class Gateway:
     def forget_conversations(self) -> None:
         start = sum(map(len, self._earlier_conversations))
         self._earlier_conversations.append(self.participants[0].transcript[start:])
-        self._threads, self._must_continue = Threads(self._start_thread), False
+        self._interceptor.threads.clear()
+        self._must_continue = False
 
-    def answer(self, call: AgentCall, request: Request, send: Send) -> Reply:
+    def answer(self, call: AgentCall, request: ClientRequest, send: Send | None, host: str = "") -> Reply:
         """Raises `TooLong`, or a `Stop` that ends the episode."""
         who = self._participant(call.thread)
         self._speaker = who.number
         try:
             if call.compaction:
                 return self._compact(request, who, send)
-            reply = self._take_turn(call, request, who, send)
+            reply = self._take_turn(ClientCall(CODECS[call.protocol], request, call.thread, send, host), who)
         except Overflow as overflow:
             self._refusals += 1
             if self._refusals > MAX_REFUSALS or (who.number == 0 and not self._native):
@@ -114,35 +112,31 @@ class Gateway:
             self.last_reply, self.unresolved_overflow, self._must_continue = reply, None, False
         return reply
 
-    def _take_turn(self, call: AgentCall, request: Request, who: Participant, send: Send) -> Reply:
-        restarts = self._threads.restarts
-        thread = self._threads.find(request, {THREAD_HEADERS[0]: call.thread})
+    def _take_turn(self, call: ClientCall, who: Participant) -> Reply:
+        request = call.request
+        thread, restarted = self._interceptor.find(call)
         messages = _numbered(request)
         who.add_input(messages)
         if who.has_compacted:
             self._record_own_cut(who, self.meter.counter(request.view))
         elif who.number == 0 and self._must_continue and not _after_last_reply(messages):
             self.meter.warn(FORGOT)
-        elif self._threads.restarts > restarts:
+        elif restarted:
             self._record_own_cut(who, self.meter.counter(request.view))
         purpose = "child" if who.number else "turn"
         max_input = self._budget + WINDOW_TOLERANCE * self.window
-        codec = CODECS[call.protocol]
-        sender = (lambda view: send(thread.write_in_place(codec, request, view), view)) if send else None
         while True:
-            view = thread.next_view(request, sender)
-            pay = partial(send, thread.write(codec, request, view), view) if send else None
+            turn = self._interceptor.prepare(thread, call)
             try:
-                reply = self.meter.call(view, purpose, None, who.number, self._blame(), max_input, pay)
+                reply = turn.finish(purpose, self._blame(), max_input)
             except Oversized:
                 continue  # the counter now knows the view's true size, so a strategy cuts it or it overflows
-            thread.replied(reply)
             who.transcript.append(reply.message)
-            who.view = replace(view, messages=(*view.messages, reply.message))
+            who.view = replace(turn.view, messages=(*turn.view.messages, reply.message))
             who.tokens_before_cut = self.meter.trace.calls[-1].counted
             return reply
 
-    def _compact(self, request: Request, who: Participant, send: Send) -> Reply:
+    def _compact(self, request: ClientRequest, who: Participant, send: Send | None) -> Reply:
         """It is sent as it is, even past the window: an agent that could not compact would just fail."""
         messages = _numbered(request)
         while messages and messages[-1].role == "user":  # its instructions for the summary
@@ -173,9 +167,9 @@ class Gateway:
             self.participants.append(self._subagents[thread])
         return self._subagents[thread]
 
-    def _start_thread(self, request: Request, _: int) -> Thread:
+    def _start_thread(self, request: ClientRequest, stack: Sequence[Strategy], _: int) -> Thread:
         agent = self._speaker
-        thread = Thread(self.meter, self._stack, self.window, request, agent=agent, pin_first=self._pin_first)
+        thread = Thread(self.meter, stack, self.window, request, agent=agent, pin_first=self._pin_first)
         if agent == 0:
             thread.context.earlier_conversations = tuple(self._earlier_conversations)
         return thread
@@ -186,7 +180,7 @@ class Gateway:
         return "agent" if self.meter.trace.calls else "nobody"
 
 
-def _numbered(request: Request) -> list[Message]:
+def _numbered(request: ClientRequest) -> list[Message]:
     return [replace(message, source=place) for place, message in enumerate(request.view.messages)]
 
 

@@ -14,21 +14,21 @@ from context_trials.harness.agents.process import AgentProcess
 from context_trials.harness.agents.recipe import Recipe
 from context_trials.harness.agents.session import AgentCall, RequestPacker, StoredRequest, StoredStep
 from context_trials.harness.agents.translation import Translator
-from context_trials.harness.context.threads import THREAD_HEADERS
 from context_trials.harness.core.errors import BadInput, Halt, ProviderError, SandboxError
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
 from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, Output, stopping
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
-from context_trials.harness.models.passthrough import Passthrough
 from context_trials.harness.models.provider import bare_name
+from context_trials.harness.models.raw_client import Passthrough
+from context_trials.harness.proxy.interceptor import conversation_name
 from context_trials.harness.sandboxes.watch import MachineWatch
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import MESSAGES, codec_for_path
-from context_trials.harness.wire.request import Request
+from context_trials.harness.wire.request import ClientRequest
 
 MIN_WAIT_SECONDS = 0.5  # a client that hangs up sooner was not kept waiting
 
@@ -169,7 +169,7 @@ class LiveAgent:
             return _json(codec.write_error(400, str(error)), 400)
         if counting:  # not with the meter's counter, which has a state that a replay must arrive at
             return _json({"input_tokens": Counter(self._model)(request.view)})
-        thread = " ".join(http.headers[name] for name in THREAD_HEADERS if name in http.headers)
+        thread = conversation_name(http.headers)
         call = AgentCall(codec.name, request.body, thread, self._is_compaction(request, http.headers))
         send = partial(self._pass_on, codec, http.headers) if passes else None
         # An agent that tires of waiting asks again, perhaps with no streaming. That is paid for once.
@@ -184,7 +184,8 @@ class LiveAgent:
                 if (recorded := self.catch_up.as_recorded(call)) is not call:
                     call, request = recorded, codec.read_request(recorded.body)
                 self.requests.append(self._packer.pack(call))
-                self._undelivered[asked] = self._gateway.answer(call, request, send)
+                host = self._passthrough.host if self._passthrough else ""
+                self._undelivered[asked] = self._gateway.answer(call, request, send, host)
         except TooLong as refusal:
             return _json(codec.write_overflow(refusal.tokens, refusal.limit), 400)
         if http.has_hung_up():
@@ -204,7 +205,7 @@ class LiveAgent:
             return HttpResponse(codec.write_stream(body).decode(), content_type=sse.CONTENT_TYPE)
         return _json(body)
 
-    def _read(self, codec: Codec, data: bytes, passes: bool) -> Request:
+    def _read(self, codec: Codec, data: bytes, passes: bool) -> ClientRequest:
         try:
             request = codec.read_request(json.loads(data))
         except (ValueError, RecursionError) as error:
@@ -213,7 +214,7 @@ class LiveAgent:
             raise BadInput(fault)
         return request if passes else self._translator.with_plain_tools(codec, request, self.warnings.append)
 
-    def _is_compaction(self, request: Request, headers: Mapping[str, str]) -> bool:
+    def _is_compaction(self, request: ClientRequest, headers: Mapping[str, str]) -> bool:
         patterns = self._recipe.compaction_header.items()
         if any(re.search(pattern, headers.get(name.lower(), "")) for name, pattern in patterns):
             return True
@@ -229,7 +230,7 @@ class LiveAgent:
     def _response_key(self, codec: Codec, reply: Reply) -> str:
         return digest(self._meter.scope, codec.name, reply.message.digest, repr(reply.usage))
 
-    def _has_leaked(self, request: Request) -> bool:
+    def _has_leaked(self, request: ClientRequest) -> bool:
         """Whether the step must end, before the model sees this request."""
         if self._guard.leaked(request.view.messages, self._gateway.participants):
             self.read_transcript = True

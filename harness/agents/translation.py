@@ -7,7 +7,7 @@ from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.model import Reply
 from context_trials.harness.wire.codec import Codec, read_tool
 from context_trials.harness.wire.content import Json
-from context_trials.harness.wire.request import Request
+from context_trials.harness.wire.request import ClientRequest
 
 Warn = Callable[[str], None]
 
@@ -17,7 +17,7 @@ class Translator:
         """A resumed agent has had some replies already."""
         self._replies, self._call_ids = replies, set(call_ids)
 
-    def with_plain_tools(self, codec: Codec, request: Request, warn: Warn) -> Request:
+    def with_plain_tools(self, codec: Codec, request: ClientRequest, warn: Warn) -> ClientRequest:
         """Any model can call a function. Only the agent's own provider knows its other kinds of tool."""
         if request.tools_in_history:
             raise Halt(

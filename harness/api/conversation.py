@@ -20,7 +20,7 @@ from context_trials.harness.wire.chat import to_wire
 from context_trials.harness.wire.codec import Codec, read_tool
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT, CODECS, MESSAGES, codec_for_history
-from context_trials.harness.wire.request import Request
+from context_trials.harness.wire.request import ClientRequest
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Conversation:
             raise BadInput(f"{name} is not a tool that the strategy added")
         return self._thread.context.call(name, arguments).text
 
-    def _read(self, history: list[Json]) -> Request:
+    def _read(self, history: list[Json]) -> ClientRequest:
         if not all(isinstance(item, dict) for item in (*history, *self._tools)):
             raise BadInput("each message and each tool must be a dictionary")
         codec = CODECS[self._protocol] if self._protocol else codec_for_history(history, self._tools)

@@ -3,7 +3,7 @@
 import argparse
 import signal
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -13,11 +13,9 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.models.api import COUNTING_ONLY
-from context_trials.harness.proxy.app import Proxy
-from context_trials.harness.proxy.options import ServeOptions
 from context_trials.harness.proxy.recording import Recorder
-from context_trials.harness.proxy.server import Server
-from context_trials.harness.proxy.sessions import Sessions
+from context_trials.harness.proxy.server import Proxy, Server
+from context_trials.harness.proxy.sessions import ServeOptions, Sessions
 from context_trials.harness.proxy.vendors import VENDORS, agent_commands, vendor_at
 from context_trials.harness.store.schema import ArmRecord
 from context_trials.harness.study.plan import Arm
@@ -29,9 +27,9 @@ KEYS = ("strategy", *OWN, "prompts")
 
 def main(arguments: argparse.Namespace) -> int:
     arm, options = _read_settings(arguments.overrides, arguments.config_dir)
+    sessions = Sessions(arm.stack, options, _say)
+    server = Server(Proxy(sessions), options.port)
     with ExitStack() as cleanup:
-        sessions = cleanup.enter_context(closing(Sessions(arm.stack, options, _say)))
-        server = Server(Proxy(sessions), options.port)
         if options.out:
             stack = tuple(map(fingerprint, arm.stack))
             identity = fingerprint(stack, options.window)

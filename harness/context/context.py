@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -30,7 +29,9 @@ THINKING_OFF = (
 
 
 Spawn = Callable[[str, Setup], Result]  # runs a child agent
-Sender = Callable[[View], Reply]  # pays for a request in a client's thread, in the client's manner
+# Given a strategy's request, its helper model and whether it extends the current view: how to pay for it.
+# None leaves it to `Model.complete`.
+Route = Callable[[View, str | None, bool], Callable[[], Reply] | None]
 
 
 class AgentContext:
@@ -46,7 +47,7 @@ class AgentContext:
         self.budget, self.reserved = window - reserved, reserved
         self.task_setup = setup
         self.earlier_conversations: Sequence[Sequence[Message]] = ()
-        self._sender: Sender | None = None
+        self.route: Route | None = None  # set while an outside agent's request is waiting
         self._open(setup)
 
     def start_new_conversation(self, first_request: str) -> None:
@@ -120,13 +121,12 @@ class AgentContext:
             message = Message("tool", result.text, call_id=call_id, error=result.error)
         self._append(message)
 
-    def next_view(self, extra: int = 0, sender: Sender | None = None) -> View:
+    def next_view(self, extra: int = 0) -> View:
         """Give each strategy its one chance to reduce, then hold the view to the window.
 
         `extra` is the tokens of what will be sent after the view's messages.
         """
         self.budget -= extra
-        self._sender = sender
         try:
             for strategy in self._stack:
                 with self._blaming(strategy):
@@ -138,7 +138,6 @@ class AgentContext:
             self._hold_to_window(self._as_sent(self.view))
         finally:
             self.budget += extra
-            self._sender = None
         return self.view
 
     def send_back(self, reply: Message, attempt: int) -> bool:
@@ -156,7 +155,7 @@ class AgentContext:
         other = copy(self)
         other.transcript = other._messages = list(self._messages)
         other._requests, other.store = list(self._requests), dict(self.store)
-        other._stack = self._own_stack
+        other._stack, other.route = self._own_stack, None
         return other
 
     def branch(self, meter: Meter, stack: Sequence[Strategy], window: int) -> "AgentContext":
@@ -208,7 +207,7 @@ class AgentContext:
         if in_place and not view.provider_edit:
             view = self._as_sent(view)
         self._hold_to_window(view)
-        send = partial(self._sender, view) if self._sender and in_place else None
+        send = self.route(view, model, in_place) if self.route else None
         return self._meter.call(view, purpose, model, self._agent, "strategy", send=send)
 
     def spawn(self, request: str, setup: Setup) -> Result:

@@ -25,7 +25,7 @@ from context_trials.harness.core.pricing import Bill
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.worst_case import WorstCase, reserving, send_reserved
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.schema import Act, Answer, Call, Note, Trace
+from context_trials.harness.store.schema import Act, Answer, Call, Episode, Note, Trace
 
 TURNS = ("turn", "child")  # the purposes of an agent's own calls
 OVERSIZED = "oversized"  # the purpose of a turn that proved to be past the window
@@ -168,6 +168,32 @@ class Meter:
     def charge(self, model: str | None, view: View, tokens: Sequence[int], reply: Reply) -> None:
         """Put a call on the bill. `tokens` are our counts of `view.parts`."""
         self.bill.add(model, view, tokens, reply.usage)
+
+    def episode(self, key: str, stop_reason: str) -> Episode:
+        """The row of an episode, with all that follows from its calls. The caller adds the rest."""
+        bill, answered = self.bill, [call for call in self.trace.calls if call.reply is not None]
+        return Episode(
+            key,
+            stop_reason,
+            turns=self.purposes["turn"],
+            model_calls=len(answered),
+            reductions=len(self.trace.acts),
+            input_tokens=bill.reported.input,
+            cache_read_tokens=bill.reported.cache_read,
+            cache_write_tokens=bill.reported.cache_write,
+            output_tokens=bill.reported.output,
+            peak_tokens=max((call.usage.input for call in answered), default=0),
+            cost_usd=bill.cost_usd,
+            billed_usd=bill.billed_usd,
+            seconds=round(self.seconds, 4),
+            reduction_seconds=round(self.reduction_seconds, 4),
+            counted_tokens=sum(call.counted for call in answered),
+            priced_read_tokens=bill.priced.cache_read,
+            priced_write_tokens=bill.priced.cache_write,
+            caching=bill.caching,
+            cut_off_replies=self.cut_off_replies,
+            refusals=self.refusals,
+        )
 
     def acted(
         self, strategy: str, kind: str, before: int, after: int, original: str = "", calls_ago: int = 0

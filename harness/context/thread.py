@@ -1,12 +1,6 @@
 """One conversation of a client that keeps its own history, and sends all of it with every request.
 
-`Conversation`, `serve` and the proxy for outside agents all use it:
-
-    request = codec.read_request(body)
-    thread = Thread(meter, stack, window, request)    # or `Threads.find`, among several conversations
-    view = thread.next_view(request)                  # feeds what is new to the strategies
-    send(thread.write(codec, request, view))
-    thread.replied(meter.call(view, "turn", ...))
+`Conversation` has one, and the `Interceptor` has one for each conversation that it sees.
 
 A reply enters the history only when the client sends it back, so a request may be repeated. A thread is not
 safe to use from two Python threads at once, and neither is its meter.
@@ -15,7 +9,7 @@ safe to use from two Python threads at once, and neither is its meter.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from context_trials.harness.context.context import AgentContext, Sender, Spawn
+from context_trials.harness.context.context import AgentContext, Spawn
 from context_trials.harness.context.meter import Meter
 from context_trials.harness.core.errors import BadInput, StrategyError
 from context_trials.harness.core.messages import Message, ToolSpec, View
@@ -24,7 +18,7 @@ from context_trials.harness.core.strategy import Setup, Strategy
 from context_trials.harness.core.tool import Result, Tool
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json, with_lost_mark_at_end
-from context_trials.harness.wire.request import Entry, Request
+from context_trials.harness.wire.request import ClientRequest, Entry
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ class Thread:
         meter: Meter,
         stack: Sequence[Strategy],
         window: int,
-        request: Request,
+        request: ClientRequest,
         *,
         agent: int = 0,
         pin_first: int = 0,
@@ -70,17 +64,17 @@ class Thread:
         given = {spec.name for spec in self._tools}
         return [spec.name for spec in self.context.view.tools if spec.name not in given]
 
-    def continues(self, request: Request) -> bool:
+    def continues(self, request: ClientRequest) -> bool:
         """Whether the request's history starts with all that this thread has taken in."""
         return request.digests[: len(self._seen)] == self._seen
 
-    def same_setup(self, request: Request) -> bool:
+    def same_setup(self, request: ClientRequest) -> bool:
         return request.system == self._system
 
-    def shares_opening(self, request: Request) -> bool:
+    def shares_opening(self, request: ClientRequest) -> bool:
         return request.digests[:1] == self._opening
 
-    def rewind_for(self, request: Request) -> bool:
+    def rewind_for(self, request: ClientRequest) -> bool:
         """Go back to before the latest user request, if this history goes on from there in another way.
 
         That happens when a user edits their last message, or an agent asks a question on the side.
@@ -93,20 +87,19 @@ class Thread:
         self._checkpoint = None
         return True
 
-    def next_view(self, request: Request, sender: Sender | None = None) -> View:
+    def next_view(self, request: ClientRequest) -> View:
         """Take in what is new, let the strategies act, and return the view to send.
 
         Raises `BadInput` if `request.fault()` or the history is not this thread's. Raises `Overflow` if the
         view does not fit, `StrategyError` if a strategy fails, and whatever the meter raises in a summary.
-        `sender` pays for a summary in place, with the body that `write_in_place` gives.
         """
-        self.take_in(request)
+        self._take_in(request)
         # A strategy spares the last block, and that must be the request or the results, not a reminder.
         tail = self._unseen(request)
-        self.context.next_view(extra=self.context.count(*tail), sender=sender)
+        self.context.next_view(extra=self.context.count(*tail))
         return self.current_view(request)
 
-    def take_in(self, request: Request) -> None:
+    def _take_in(self, request: ClientRequest) -> None:
         """Add what is new to the context. Strategies admit results, but are not asked to reduce."""
         if fault := request.fault():
             raise BadInput(f"these messages cannot be sent: {fault}")
@@ -119,18 +112,23 @@ class Thread:
         for entry in new:
             self._add(entry, request)
 
-    def current_view(self, request: Request) -> View:
+    def current_view(self, request: ClientRequest) -> View:
         """The last good view and all that has come since, with no strategy asked. It may not fit."""
         view = self.context.view
         return replace(view, messages=(*view.messages, *self._unseen(request)))
 
-    def write(self, codec: Codec, request: Request, view: View) -> Json:
+    def removed(self, request: ClientRequest, view: View) -> int:
+        """The tokens of the client's history that are not in the view."""
+        count = self.context.count
+        return count(*self.context.transcript, *self._unseen(request)) - count(*view.messages)
+
+    def write(self, codec: Codec, request: ClientRequest, view: View) -> Json:
         """The body to send. It is `request.body` itself when no strategy has changed anything."""
         if view.tools == self._tools:  # as the client gave them, though two may share a name
             view = replace(view, tools=request.tools)
         return codec.write_request(request, view, self._first_source)
 
-    def write_in_place(self, codec: Codec, request: Request, view: View) -> Json:
+    def write_in_place(self, codec: Codec, request: ClientRequest, view: View) -> Json:
         """The body of a strategy's own request in this thread.
 
         The provider's cache serves it only with the client's own tools, settings and cache marks.
@@ -142,18 +140,18 @@ class Thread:
         """Give it what `Meter.call` returned, so that hidden thinking is counted when it is sent back."""
         self._thinking_tokens = reply.message.thinking_tokens
 
-    def reply_source(self, request: Request) -> int:
+    def reply_source(self, request: ClientRequest) -> int:
         """The place in the transcript that the reply to this request will have."""
         return self._first_source + len(request.entries)
 
-    def _unseen(self, request: Request) -> list[Message]:
+    def _unseen(self, request: ClientRequest) -> list[Message]:
         entries = request.entries[len(self._seen) :]
         for entry in entries:
             self._count_media(entry)
         first = self._first_source + len(self._seen)
         return [replace(entry.message, source=first + n) for n, entry in enumerate(entries)]
 
-    def _add(self, entry: Entry, request: Request) -> None:
+    def _add(self, entry: Entry, request: ClientRequest) -> None:
         context, message = self.context, entry.message
         self._count_media(entry)
         if entry.kind == "request":
@@ -179,7 +177,7 @@ class Thread:
             for message in (entry.message, replace(entry.message, thinking={})):
                 counter.known[message.digest] = counter.model.count(message) + entry.media_tokens
 
-    def _follow_setup(self, request: Request) -> None:
+    def _follow_setup(self, request: ClientRequest) -> None:
         """The client may change its system prompt and tools. What strategies did to them stays."""
         view = self.context.view
         if request.system != self._system:

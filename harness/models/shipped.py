@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Table = Mapping[str, Mapping[str, Any]]
 
 CHUNK = 1024  # characters counted at a time, as in litellm. The tokenizer is quadratic in an unbroken run
+O200K_MODELS = re.compile(r"(gpt-(4o|4\.1|[5-9])|o[1-9])([.-][^/]*)?")
 
 
 def price_table() -> Table:
@@ -40,7 +41,7 @@ def count_tokens(model: str, text: str, chunk: int = CHUNK) -> int:
 @cache
 def encoding_name(model: str) -> str:
     """litellm's choice for a model, by its name at its provider. The common families need no import."""
-    if re.fullmatch(r"(gpt-(4o|4\.1|[5-9])|o[1-9])([.-][^/]*)?", model):
+    if O200K_MODELS.fullmatch(model):
         return "o200k_base"
     if re.fullmatch(r"(claude|gemini)-[^/]*", model):
         return "cl100k_base"

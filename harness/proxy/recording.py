@@ -10,9 +10,9 @@ from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
-from context_trials.harness.proxy.session import Session
+from context_trials.harness.proxy.sessions import ServedSession
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import ArmRecord, Cell, Episode, Launch, dump
+from context_trials.harness.store.schema import ArmRecord, Cell, Launch, dump
 
 SUITE = "serve"
 SAVE_SECONDS = 2.0
@@ -24,7 +24,7 @@ class Recorder:
     ) -> None:
         self._folder, self._arm, self._launch, self._say = RunFolder(out), arm, launch, say
         self._secrets = secrets
-        self._changed: set[Session] = set()
+        self._changed: set[ServedSession] = set()
         self._lock = threading.Lock()
 
     @contextmanager
@@ -50,7 +50,7 @@ class Recorder:
                 stop.set()
                 saver.join()
 
-    def changed(self, session: Session) -> None:
+    def changed(self, session: ServedSession) -> None:
         with self._lock:
             self._changed.add(session)
 
@@ -63,7 +63,7 @@ class Recorder:
             except (OSError, Halt) as error:  # a full disk must not stop the user's work
                 self._say(f"session {session.number} could not be recorded: {error}")
 
-    def _save(self, session: Session) -> None:
+    def _save(self, session: ServedSession) -> None:
         # The launch is in the name, so that a folder can take the sessions of many.
         launch = len(self._folder.manifest.launches)
         task = f"session-{session.number}" if launch == 1 else f"session-{launch}.{session.number}"
@@ -75,13 +75,14 @@ class Recorder:
             if reply and reply.source is not None and reply.source >= len(transcript):
                 transcript.append(reply)  # the client has not sent it back yet
             meter.trace.transcripts = [list(map(meter.part_number, transcript))]
-            trace, episode = dump(meter.trace), _episode(key, session)
+            trace, episode = dump(meter.trace), meter.episode(key, "done")
+            tool_calls = sum(len(message.calls) for message in session.context.transcript)
         file = self._folder.journal_file(cell.unit_key(task, 0))
         file.write("trace", key, self._secrets.blank(trace))
         file.seal()
-        self._folder.add([replace(episode, commit=self._launch.commit)])
+        self._folder.add([replace(episode, tool_calls=tool_calls, commit=self._launch.commit)])
 
-    def _cell_with(self, task: str, session: Session, condition: str) -> Cell:
+    def _cell_with(self, task: str, session: ServedSession, condition: str) -> Cell:
         """The cell of the session's model, with this task in it and in run.json."""
         info = session.meter.lead
         identity = digest(SUITE, info.name, condition)
@@ -93,31 +94,3 @@ class Recorder:
             cell = cells[identity] = replace(cell, tasks={**cell.tasks, task: digest(task)})
             self._folder.replace_plan(cells.values())
         return cell
-
-
-def _episode(key: str, session: Session) -> Episode:
-    meter, bill = session.meter, session.meter.bill
-    calls = meter.trace.calls
-    return Episode(
-        key,
-        "done",
-        turns=meter.purposes["turn"],
-        tool_calls=sum(len(message.calls) for message in session.context.transcript),
-        model_calls=len(calls),
-        reductions=len(meter.trace.acts),
-        input_tokens=bill.reported.input,
-        cache_read_tokens=bill.reported.cache_read,
-        cache_write_tokens=bill.reported.cache_write,
-        output_tokens=bill.reported.output,
-        peak_tokens=max(call.usage.input for call in calls),
-        cost_usd=bill.cost_usd,
-        billed_usd=None if bill.billed_usd is None else session.billed,
-        seconds=round(meter.seconds, 4),
-        reduction_seconds=round(meter.reduction_seconds, 4),
-        counted_tokens=sum(call.counted for call in calls),
-        priced_read_tokens=bill.priced.cache_read,
-        priced_write_tokens=bill.priced.cache_write,
-        caching=bill.caching,
-        cut_off_replies=meter.cut_off_replies,
-        refusals=meter.refusals,
-    )

@@ -1,16 +1,224 @@
-"""Runs the proxy on loopback, under uvicorn."""
+"""The HTTP front of `serve`: check a request, let its session edit it, and relay the reply as it arrives."""
 
 import asyncio
+import json
 import os
+import re
 import socket
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, TypeVar
 
+import httpx
 import uvicorn
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from context_trials.harness.core.errors import BadInput
-from context_trials.harness.proxy.app import Proxy
+from context_trials.harness.core.errors import BadInput, ProviderError
+from context_trials.harness.models.raw_client import RawClient
+from context_trials.harness.proxy.interceptor import ClientCall, conversation_name
+from context_trials.harness.proxy.sessions import ServedTurn, Sessions
+from context_trials.harness.wire.codec import Codec
+from context_trials.harness.wire.protocols import CHAT, MESSAGES, codec_for_path
 
 HOST = "127.0.0.1"
+LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 SHUTDOWN_SECONDS = 5  # for open streams to end, after Ctrl-C
+MAX_REQUEST_BYTES = 64 * 2**20  # the client sends its uncut history, so this is above any provider's limit
+MAX_REPLY_BYTES = 32 * 2**20  # a longer reply is relayed, but not read
+MAX_REQUESTS = 256  # at once
+TIMEOUT = httpx.Timeout(None, connect=10)  # the client decides how long a reply may take
+SUMMARY_TIMEOUT = httpx.Timeout(240, connect=10)  # seconds. Some agents send a request again after 300
+# These describe one connection, and are not passed on.
+HOP_BY_HOP = {
+    *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
+    *(b"te", b"trailer", b"transfer-encoding", b"upgrade"),
+}
+ENCODING = b"accept-encoding"
+Headers = list[tuple[bytes, bytes]]
+T = TypeVar("T")
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Received:
+    """What has arrived of the provider's response."""
+
+    status: int | None = None
+    headers: httpx.Headers = field(default_factory=httpx.Headers)
+    content: bytearray = field(default_factory=bytearray)
+    unreachable: bool = False
+
+
+class Proxy:
+    def __init__(self, sessions: Sessions) -> None:
+        self.sessions = sessions
+        self.open_requests = 0
+        self._upstream = httpx.URL(sessions.options.upstream)
+        self._workers = ThreadPoolExecutor(MAX_REQUESTS)  # strategies and the tokenizer block
+        self._http = httpx.AsyncClient(
+            timeout=TIMEOUT,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        incoming = HttpRequest(scope, receive)
+        codec = codec_for_path(scope["path"]) if incoming.method == "POST" else None
+        self.open_requests += 1
+        try:
+            await self._handle(incoming, codec, send)
+        except Refused as refusal:
+            codec = codec or (MESSAGES if "anthropic-version" in incoming.headers else CHAT)
+            body = json.dumps(codec.write_error(refusal.status, f"context-trials: {refusal}"))
+            await Response(body, refusal.status, media_type="application/json")(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        finally:
+            self.open_requests -= 1
+
+    async def close(self) -> None:
+        await self._http.aclose()
+        self._workers.shutdown(cancel_futures=True)
+
+    async def _handle(self, incoming: HttpRequest, codec: Codec | None, send: Send) -> None:
+        _refuse_web_pages(incoming.headers)
+        if self.open_requests > MAX_REQUESTS:
+            raise Refused(503, f"more than {MAX_REQUESTS} requests are open")
+        url = self._url(incoming.scope)
+        self.sessions.secrets.add_from_request([*incoming.headers.items(), *url.params.multi_items()])
+        headers = _end_to_end(incoming.headers.raw, also={b"host", b"content-length", b"expect"})
+        content, turn = await _read_body(incoming), None
+        hang_up = asyncio.ensure_future(incoming.receive())  # the body has been read, so only that can come
+        try:
+            if codec:
+                # The reply is read on its way through, so it must not be compressed.
+                headers = [*_end_to_end(headers, also={ENCODING}), (ENCODING, b"identity")]
+                turn, content = await self._in_worker(
+                    self._prepare, codec, url, httpx.Headers(headers), content
+                )
+            if not hang_up.done():  # nobody would read a reply, so none is paid for
+                outgoing = httpx.Request(incoming.method, url, headers=headers, content=content)
+                await self._forward(outgoing, send, hang_up, turn)
+        finally:
+            hang_up.cancel()
+            if turn:
+                turn.thread.reply_ended(turn)
+
+    async def _forward(
+        self,
+        outgoing: httpx.Request,
+        send: Send,
+        hang_up: asyncio.Future[Any],
+        turn: ServedTurn | None,
+    ) -> None:
+        received, start = Received(), time.monotonic()
+        relay = asyncio.create_task(self._relay(outgoing, send, received, keep=turn is not None))
+        try:
+            await asyncio.wait([relay, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            relay.cancel()
+            await asyncio.wait([relay])
+        if turn:
+            await self._in_worker(self._finish, turn, received, time.monotonic() - start)
+        if not relay.cancelled():
+            relay.result()
+
+    def _url(self, scope: Scope) -> httpx.URL:
+        path, query = scope["raw_path"], scope["query_string"]
+        if not path.startswith(b"/"):
+            raise Refused(400, "the request must name a path")
+        target = self._upstream.raw_path.rstrip(b"/") + path + (b"?" + query if query else b"")
+        try:
+            return self._upstream.copy_with(raw_path=target)
+        except (httpx.InvalidURL, UnicodeError):
+            raise Refused(400, "the request's path is not valid") from None
+
+    def _prepare(
+        self, codec: Codec, url: httpx.URL, headers: httpx.Headers, content: bytes
+    ) -> tuple[ServedTurn | None, bytes]:
+        """The turn, unless no strategy can work on this request, and the bytes to send."""
+        if headers.get("content-encoding", "identity") != "identity":
+            return self._pass_on(content, "it is compressed")
+        try:
+            request = codec.read_request(json.loads(content))
+        except BadInput as error:
+            raise Refused(400, str(error)) from None
+        except (ValueError, RecursionError):
+            raise Refused(400, "the request is not valid JSON") from None
+        if fault := request.fault():
+            return self._pass_on(content, fault)
+        # For a strategy's own requests. With the turn's idempotency key they would pass for repeats of it.
+        own = {name: value for name, value in headers.items() if name != "idempotency-key"}
+        client = RawClient(codec, url, own, SUMMARY_TIMEOUT, self.sessions.secrets)
+        name = conversation_name(headers)
+        call = ClientCall(
+            codec, request, name, lambda body, _: client.post(body)[0], url.host, reaches_helpers=True
+        )
+        try:
+            turn = self.sessions.prepare(call)
+        except Exception as error:  # a fault of ours must not stop the user's work
+            return self._pass_on(content, repr(error))
+        return turn, content if turn.body is request.body else json.dumps(turn.body).encode()
+
+    def _pass_on(self, content: bytes, why: str) -> tuple[None, bytes]:
+        self.sessions.say(f"a request was sent on uncut, and is not counted: {why}")
+        return None, content
+
+    async def _relay(self, outgoing: httpx.Request, send: Send, received: Received, keep: bool) -> None:
+        try:
+            response = await self._http.send(outgoing, stream=True)
+        except httpx.HTTPError as error:
+            received.unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            message = f"no answer from {self._upstream}: {type(error).__name__}"
+            self.sessions.say(message)
+            raise Refused(502, message) from None
+        try:
+            received.status, received.headers = response.status_code, response.headers
+            headers = _end_to_end(response.headers.raw)
+            await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+            async for chunk in response.aiter_raw():
+                if keep and len(received.content) < MAX_REPLY_BYTES:
+                    received.content += chunk
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        except httpx.HTTPError as error:
+            # The response is left unfinished, so the client's connection breaks as the provider's did.
+            self.sessions.say(f"the provider's reply broke off: {type(error).__name__}")
+            return
+        finally:
+            await response.aclose()
+        await send({"type": "http.response.body"})
+
+    def _finish(self, turn: ServedTurn, received: Received, seconds: float) -> None:
+        codec = turn.call.codec
+        if received.unreachable:
+            return
+        if received.status and not httpx.codes.is_success(received.status):
+            self.sessions.say(f"session {turn.thread.number}: the provider answered {received.status}")
+            return
+        try:
+            content = httpx.Response(200, headers=received.headers, content=bytes(received.content)).content
+            reply = codec.read_reply(codec.read_response(received.headers.get("content-type", ""), content))
+        except (ProviderError, httpx.DecodingError):
+            self.sessions.spending.lost_calls += 1
+            self.sessions.say(
+                f"session {turn.thread.number}: a reply did not arrive whole, and is not counted"
+            )
+        else:
+            self.sessions.finish(turn, replace(reply, seconds=round(seconds, 4)))
+
+    async def _in_worker(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._workers, function, *arguments)
 
 
 class Server:
@@ -51,3 +259,28 @@ class Server:
             await self._uvicorn.serve([self._socket])
         finally:
             await self.proxy.close()
+
+
+def _refuse_web_pages(headers: Mapping[str, str]) -> None:
+    """A page may send requests to loopback, or have its name resolve there. It cannot set these headers."""
+    if not LOOPBACK_HOST.fullmatch(headers.get("host", "")):
+        raise Refused(403, "this proxy answers only to the names 127.0.0.1 and localhost")
+    if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+        raise Refused(403, "this proxy does not answer web pages")
+
+
+async def _read_body(incoming: HttpRequest) -> bytes:
+    too_large = Refused(413, f"the request is larger than {MAX_REQUEST_BYTES:,} bytes")
+    if int(incoming.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
+        raise too_large
+    content = bytearray()
+    async for chunk in incoming.stream():
+        content += chunk
+        if len(content) > MAX_REQUEST_BYTES:
+            raise too_large
+    return bytes(content)
+
+
+def _end_to_end(headers: Iterable[tuple[bytes, bytes]], also: Iterable[bytes] = ()) -> Headers:
+    left_out = HOP_BY_HOP.union(also)
+    return [(name, value) for name, value in headers if name.lower() not in left_out]

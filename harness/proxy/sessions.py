@@ -1,31 +1,179 @@
-"""All the conversations behind one `serve`, within a bound on memory. It may be used from any thread."""
+"""The conversations behind one `serve`: its settings, their meters and locks, and a bound on their memory."""
 
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from dataclasses import field, replace
+from functools import lru_cache
+from typing import Annotated
+from urllib.parse import urlsplit
 
-import httpx
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from context_trials.harness.context.threads import Threads
-from context_trials.harness.core.errors import BadInput, Stop, StrategyError
+from context_trials.harness.context.meter import Meter, Models
+from context_trials.harness.context.thread import Thread
+from context_trials.harness.core.errors import BadInput, ProviderError, StrategyError
 from context_trials.harness.core.messages import Message, View
-from context_trials.harness.core.model import Reply
+from context_trials.harness.core.model import ModelInfo, Reply
+from context_trials.harness.core.pricing import Usage
 from context_trials.harness.core.secrets import Secrets
+from context_trials.harness.core.settings import settings
 from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides, refusal_outside_loop
-from context_trials.harness.proxy.options import ServeOptions
-from context_trials.harness.proxy.session import Session, Turn
-from context_trials.harness.proxy.spending import Spending
-from context_trials.harness.proxy.upstream import TOKENIZER, ClientCall, UpstreamModel, describe_model
+from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
+from context_trials.harness.models.provider import PriceOverrides, find_logged_prices
+from context_trials.harness.models.shipped import O200K_MODELS, price_table
+from context_trials.harness.models.thinking import is_thinking_bound, keeps_old_thinking
+from context_trials.harness.proxy.interceptor import RESTARTED, ClientCall, Interceptor, Turn
+from context_trials.harness.proxy.spending import UNKNOWN_LIMIT, Spending, UncutSession
+from context_trials.harness.store.journal import Journal
 from context_trials.harness.wire.protocols import CHAT
-from context_trials.harness.wire.request import Request
+from context_trials.harness.wire.request import ClientRequest
 
+USUAL_RESERVE = 4096
 MAX_SESSIONS = 256
 MAX_BYTES = 256 * 2**20  # of all sessions together, by their own estimates
-SUMMARY_TIMEOUT = httpx.Timeout(240, connect=10)  # seconds. Some agents send a request again after 300
+BYTES_PER_TOKEN, BYTES_PER_RECORD = 8, 2000  # of memory, roughly
+REPLY_WAIT = 1.0  # seconds
+ServedTurn = Turn["ServedSession"]
+
+
+@settings
+class ServeOptions:
+    upstream: str  # the provider's origin. A request's path is added to it
+    window: PositiveInt | None = None  # tokens of input and reserved output together
+    port: Annotated[int, Field(ge=0, le=65535)] = 8787  # 0: any free one
+    out: str | None = None  # a folder in which to record the sessions
+    # Reserved in the window, and a summary's limit. The client's own limit is sent as it is.
+    max_output_tokens: PositiveInt | None = None
+    pin_first: NonNegativeInt = 0
+    context_limit: PositiveInt | None = None  # the model's, for the saving. By default from litellm's table
+    price_as: str | None = None  # a model whose prices and limit stand in for those of the client's
+    prices: PriceOverrides = field(default_factory=PriceOverrides)
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.upstream)
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError("upstream must be the provider's origin, such as https://api.anthropic.com")
+        if url.username or url.password or url.query or url.fragment:
+            raise ValueError("upstream takes no key and no query: the client's own are forwarded")
+        if url.path.rstrip("/").endswith("/v1"):
+            raise ValueError("leave /v1 out of upstream: the path of each request is added to it")
+        if self.window and self.reserved >= self.window:
+            raise ValueError(f"window={self.window} leaves no room for input beside max_output_tokens")
+
+    @property
+    def reserved(self) -> int:
+        if self.max_output_tokens or not self.window:
+            return self.max_output_tokens or USUAL_RESERVE
+        return max(1, min(USUAL_RESERVE, self.window // 4))
+
+    def describe(self, name: str) -> ModelInfo:
+        """What litellm's table and these settings say of a model that a client names."""
+        listed, prices = find_logged_prices(self.price_as or name, self.prices)
+        limit = self.context_limit or price_table().get(listed, {}).get("max_input_tokens")
+        return ModelInfo(
+            name,
+            name,
+            int(limit or UNKNOWN_LIMIT),
+            self.reserved,
+            prices,
+            estimated_counts=True,
+            thinking_bound=is_thinking_bound(name),
+            keeps_old_thinking=keeps_old_thinking(name),
+        )
+
+
+class _Tokenizer(ApiModel):
+    def complete(self, view: View, seed: int) -> Reply:
+        raise ProviderError("the provider can be asked only while a request of the client's is waiting")
+
+
+# As in a study, OpenAI's recent models are counted with one encoding, and all others with another.
+OPENAI_TOKENIZER, OTHER_TOKENIZER = (
+    _Tokenizer(name=COUNTING_ONLY),
+    _Tokenizer(name="anthropic/claude-haiku-4-5"),
+)
+
+
+class ServedSession(Thread):
+    """Hold `lock` to use it, or to read its meter."""
+
+    def __init__(
+        self,
+        number: int,
+        meter: Meter,
+        stack: Sequence[Strategy],
+        window: int,
+        request: ClientRequest,
+        pin_first: int,
+    ) -> None:
+        super().__init__(meter, stack, window, request, pin_first=pin_first)
+        self.number, self.lock = number, threading.Lock()
+        self.last_reply: Message | None = None
+        self.size = 0  # bytes of memory, roughly
+        self.open_turn: ServedTurn | None = None  # its reply is on the way
+        self._turn_ended = threading.Condition()
+        self._uncut = UncutSession(meter.lead.context_limit)
+        self._calls_charged = self._acts_seen = 0
+
+    def rewind_for(self, request: ClientRequest) -> bool:
+        """Not while a strategy is at work on another request."""
+        if not self.lock.acquire(blocking=False):
+            return False
+        try:
+            return super().rewind_for(request)
+        finally:
+            self.lock.release()
+
+    def wait_for_last_reply(self, request: ClientRequest) -> None:
+        """A quick client sends a reply back before it is on the meter. Call this without the lock."""
+        turn = self.open_turn
+        if turn and len(turn.call.request.entries) < len(request.entries):
+            with self._turn_ended:
+                self._turn_ended.wait_for(lambda: self.open_turn is not turn, REPLY_WAIT)
+
+    def reply_ended(self, turn: ServedTurn) -> None:
+        """It is on the meter, or never will be. This needs no lock."""
+        with self._turn_ended:
+            if self.open_turn is turn:
+                self.open_turn = None
+            self._turn_ended.notify_all()
+
+    def finish(self, turn: ServedTurn, reply: Reply, spending: Spending) -> str:
+        """Put a reply that the client already has on the meter. Returns a line that says what it cost."""
+        meter = self.meter
+        if not reply.usage.input:  # as in a Chat Completions stream whose client did not ask for usage
+            reply = replace(reply, usage=Usage(meter.counter(turn.view), output=meter.counter(reply.message)))
+            spending.estimated_calls += 1
+        message = replace(reply.message, source=self.reply_source(turn.call.request))
+        reply = turn.finish("turn", "nobody", relayed=replace(reply, message=message))
+        self.last_reply, self._calls_charged = reply.message, len(meter.trace.calls)
+        just_cut, self._acts_seen = len(meter.trace.acts) > self._acts_seen, len(meter.trace.acts)
+        spending.add(meter.lead, reply.usage, self._uncut.turn(reply.usage, turn.removed, just_cut))
+        self._tidy()
+        sent = f"{reply.usage.input:,}"
+        if turn.removed:
+            sent += f" of {reply.usage.input + turn.removed:,}"
+        return f"session {self.number} turn {meter.purposes['turn']}: sent {sent} tokens | {spending}"
+
+    def charge_summaries(self, spending: Spending) -> None:
+        for call in self.meter.trace.calls[self._calls_charged :]:
+            spending.add(self.meter.models.info[call.model], call.usage, Usage())
+        self._calls_charged = len(self.meter.trace.calls)
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """No reply is used twice here, so the journal need not keep any."""
+        trace = self.meter.trace
+        self.meter.journal.records.clear()
+        chars = sum(len(message.content) for message in self.context.transcript)
+        records = len(self.context.transcript) + len(trace.calls) + len(trace.notes)
+        self.size = max(chars, BYTES_PER_TOKEN * sum(trace.tokens)) + BYTES_PER_RECORD * records
 
 
 class Sessions:
+    """It may be used from any thread."""
+
     def __init__(self, stack: Sequence[Strategy], options: ServeOptions, say: Callable[[str], None]) -> None:
         """`say` is given each line for the terminal. Raises `BadInput` if the strategy cannot work here."""
         if reason := refusal_outside_loop(stack):
@@ -39,83 +187,80 @@ class Sessions:
         # Every client's, since one session may read the key of another. They stay in memory.
         self.secrets = Secrets.of_models(())
         self.spending = Spending()
-        self.on_change: Callable[[Session], None] = lambda session: None
+        self.on_change: Callable[[ServedSession], None] = lambda session: None
         # With no strategy nothing is cut, so there is no window to hold a request to.
         unmanaged = all(map(_does_nothing, stack))
         if not unmanaged and options.window is None:
             raise BadInput("set window=, the tokens that the strategy keeps each request within")
         self._window = sys.maxsize if unmanaged else options.window or 0
-        self._describe = lru_cache(maxsize=64)(partial(describe_model, options=options))
-        self._http = httpx.Client(timeout=SUMMARY_TIMEOUT, limits=httpx.Limits(max_connections=None))
-        self._threads = Threads(self._start)
+        self._describe = lru_cache(maxsize=64)(options.describe)
+        self._interceptor = Interceptor(stack, self._start, on_failure="fall back")
         self._lock = threading.Lock()
         self._check_strategy()
 
     @property
-    def all(self) -> list[Session]:
+    def all(self) -> list[ServedSession]:
         with self._lock:
-            return self._threads.all
+            return list(self._interceptor.threads)
 
     def say(self, line: str) -> None:
         self._say(self.secrets.blank(line))
 
-    def prepare(self, call: ClientCall) -> Turn:
+    def prepare(self, call: ClientCall) -> ServedTurn:
         """It blocks while a strategy writes a summary, but holds up no other session."""
         while True:
             with self._lock:
-                restarts = self._threads.restarts
-                session = self._threads.find(call.request, call.headers)
-                if self._threads.restarts > restarts:
-                    self.say(f"session {session.number}: {session.meter.trace.notes[-1].text}")
+                session, restarted = self._interceptor.find(call)
+            if restarted:
+                self.say(f"session {session.number}: {RESTARTED}")
             session.wait_for_last_reply(call.request)
             with session.lock:
-                if session.continues(call.request):  # or another request has moved it on meanwhile
-                    turn = session.prepare(call)
-                    session.open_turn = turn.reply_source, turn.ended
-                    break
-        self._forget_oldest()
-        return turn
+                if not session.continues(call.request):  # another request has moved it on meanwhile
+                    continue
+                try:
+                    turn = self._interceptor.prepare(session, call)
+                finally:
+                    session.charge_summaries(self.spending)
+                if turn.body is not call.request.body:
+                    turn = replace(turn, removed=session.removed(call.request, turn.view))
+                session.open_turn = turn
+                while session.meter.warnings:
+                    self.say(f"session {session.number}: {session.meter.warnings.pop(0)}")
+            self._forget_oldest()
+            return turn
 
-    def finish(self, turn: Turn, reply: Reply) -> None:
-        with turn.session.lock:
-            turn.ended.set()
-            turn.session.finish(turn, reply)
-        self.on_change(turn.session)
+    def finish(self, turn: ServedTurn, reply: Reply) -> None:
+        with turn.thread.lock:
+            self.say(turn.thread.finish(turn, reply, self.spending))
+        self.on_change(turn.thread)
 
-    def close(self) -> None:
-        self._http.close()
-
-    def _start(self, request: Request, number: int) -> Session:
-        try:
-            return self._new_session(number + 1, self.stack, request)
-        except Stop as error:
-            self.say(f"session {number + 1}: the strategy failed to start: {error}")
-            return self._new_session(number + 1, (), request)
-
-    def _new_session(self, number: int, stack: Sequence[Strategy], request: Request) -> Session:
-        names: dict[str | None, str] = {None: request.model}
-        names |= {name: name for strategy in stack for name in strategy.helper_models()}
-        models = {key: UpstreamModel(self._describe(name), self._http) for key, name in names.items()}
-        pin_first = self.options.pin_first
-        return Session(number, models, stack, self._window, request, pin_first, self.spending, self.say)
+    def _start(self, request: ClientRequest, stack: Sequence[Strategy], number: int) -> ServedSession:
+        info: dict[str | None, ModelInfo] = {None: self._describe(request.model)}
+        info |= {name: self._describe(name) for strategy in stack for name in strategy.helper_models()}
+        is_openai = O200K_MODELS.fullmatch(request.model.rpartition("/")[2])
+        meter = Meter(
+            Models(dict.fromkeys(info, OPENAI_TOKENIZER if is_openai else OTHER_TOKENIZER), info), Journal()
+        )
+        return ServedSession(number, meter, stack, self._window, request, self.options.pin_first)
 
     def _forget_oldest(self) -> None:
         """A forgotten session that comes back starts afresh from the client's own history."""
         with self._lock:
-            sessions = self._threads.all
+            sessions = list(self._interceptor.threads)
             size = sum(session.size for session in sessions)
             while len(sessions) > MAX_SESSIONS or (size > MAX_BYTES and len(sessions) > 1):
                 oldest = sessions.pop(0)
-                self._threads.forget(oldest)
+                del self._interceptor.threads[oldest]
                 size -= oldest.size
 
     def _check_strategy(self) -> None:
-        """This also loads the tokenizer and the prices, so that the first request need not wait for them."""
-        TOKENIZER.count("Ready.")
+        """This also loads the tokenizers and prices, so that the first request need not wait for them."""
+        for tokenizer in (OPENAI_TOKENIZER, OTHER_TOKENIZER):
+            tokenizer.count("Ready.")
         body = CHAT.new_request("model", View("", (Message("user", "Ready?"),)), self.options.reserved)
         body["tools"] = [{"type": "function", "function": {"name": "clients_own_tool"}}]
         try:
-            added = self._new_session(0, self.stack, CHAT.read_request(body)).added_tools
+            added = self._start(CHAT.read_request(body), self.stack, 0).added_tools
         except StrategyError as error:
             raise BadInput(f"strategy: {error}") from error
         if added:

@@ -5,16 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from context_trials.harness.core.model import ModelInfo
-from context_trials.harness.core.pricing import Prices, Usage, weighted_tokens
-from context_trials.harness.proxy.upstream import UNKNOWN_LIMIT
+from context_trials.harness.core.pricing import Usage, weighted_tokens
 
-
-def cost(prices: Prices | None, usage: Usage) -> float:
-    """In dollars, or with no price in tokens."""
-    if prices:
-        return prices.cost(usage)
-    calls = usage, *usage.iterations
-    return float(sum(weighted_tokens(call.input, call.cache_read, call.output) for call in calls))
+UNKNOWN_LIMIT = 0  # as a model's `context_limit`
 
 
 class UncutSession:
@@ -59,12 +52,12 @@ class Spending:
         self.lost_calls = 0  # the provider may have billed them, but their replies did not arrive whole
         self._lock = threading.Lock()
 
-    def add(self, model: ModelInfo, spent: float, uncut: float | None) -> None:
-        """`uncut` is 0 for a summary, and None where it cannot be estimated."""
-        unit = "dollars" if model.prices else "tokens"
+    def add(self, model: ModelInfo, spent: Usage, uncut: Usage | None) -> None:
+        """`uncut` is empty for a summary, and None where it cannot be estimated."""
+        unit, cost = ("dollars", model.prices.cost) if model.prices else ("tokens", _in_tokens)
         with self._lock:
-            self.spent[unit] += spent
-            self.uncut[unit] += uncut or 0
+            self.spent[unit] += cost(spent)
+            self.uncut[unit] += cost(uncut or Usage())
             self.limit_unknown |= uncut is None
 
     def __str__(self) -> str:
@@ -82,6 +75,11 @@ class Spending:
             return f"spent {_amount(spent, unit)}, saving unknown until context_limit is set"
         share = f" ({(uncut - spent) / uncut:.0%})" if uncut else ""
         return f"spent {_amount(spent, unit)}, estimated saving {_amount(uncut - spent, unit)}{share}"
+
+
+def _in_tokens(usage: Usage) -> float:
+    total = usage + Usage()  # with its iterations
+    return float(weighted_tokens(total.input, total.cache_read, total.output))
 
 
 def _amount(value: float, unit: str) -> str:

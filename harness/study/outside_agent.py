@@ -12,7 +12,7 @@ from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides
 from context_trials.harness.core.task import Task
 from context_trials.harness.core.workspace import Layout, Sandbox
-from context_trials.harness.models.passthrough import Passthrough
+from context_trials.harness.models.raw_client import Passthrough
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.study.identity import named_files
 

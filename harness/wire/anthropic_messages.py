@@ -18,7 +18,7 @@ from context_trials.harness.wire.content import (
     with_text_added,
     without_cache_mark,
 )
-from context_trials.harness.wire.request import Entry, Request, is_reminder, user_entry
+from context_trials.harness.wire.request import ClientRequest, Entry, is_reminder, user_entry
 from context_trials.harness.wire.usage import read_usage
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -89,7 +89,7 @@ class AnthropicMessages(Codec):
             else:
                 yield from _read_user(wire["role"], blocks, place)
 
-    def _write_history(self, request: Request, pieces: Sequence[Piece]) -> list[Json]:
+    def _write_history(self, request: ClientRequest, pieces: Sequence[Piece]) -> list[Json]:
         history: list[Json] = []
         for place, run in groupby(pieces, key=lambda piece: piece[1].place if piece[1] else None):
             if place is None:

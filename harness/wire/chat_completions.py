@@ -17,7 +17,7 @@ from context_trials.harness.wire.content import (
     with_text_added,
     without_cache_mark,
 )
-from context_trials.harness.wire.request import Entry, Request, user_entry
+from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
 from context_trials.harness.wire.usage import read_usage
 
 WHOLE_IN_A_DELTA = ("role", "id", "type", "format")  # other text comes in pieces
@@ -74,7 +74,7 @@ class ChatCompletions(Codec):
             else:
                 yield user_entry(wire["role"], text, (wire,), place, media_tokens)
 
-    def _write_history(self, request: Request, pieces: Sequence[Piece]) -> list[Json]:
+    def _write_history(self, request: ClientRequest, pieces: Sequence[Piece]) -> list[Json]:
         return [_edited(entry, message) if entry else to_wire(message) for message, entry in pieces]
 
     def _add_to_system(self, body: Json, text: str) -> None:

@@ -22,7 +22,7 @@ from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Reply
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.content import Json, read_content
-from context_trials.harness.wire.request import Entry, Request, in_view_order
+from context_trials.harness.wire.request import ClientRequest, Entry, in_view_order
 
 # A message to write, and the entry that it came from. That is None when a strategy wrote the message.
 Piece = tuple[Message, Entry | None]
@@ -35,7 +35,7 @@ class Codec(ABC):
     system_field: ClassVar[str | None] = None
     limit_fields: ClassVar[tuple[str, ...]]  # the names of the output limit, the usual one first
 
-    def read_request(self, body: object) -> Request:
+    def read_request(self, body: object) -> ClientRequest:
         """Raises `BadInput` if the body is malformed."""
         if not isinstance(body, dict):
             raise BadInput("the request must be a JSON object")
@@ -46,7 +46,7 @@ class Codec(ABC):
             system = "\n\n".join(filter(None, (prompt, *(entry.message.content for entry in head))))
             tools = tuple(map(read_tool, [*(body.get("tools") or ()), *self._tools_in(head)]))
             limit = next((int(body[name]) for name in self.limit_fields if body.get(name)), None)
-            request = Request(body, system, head, in_view_order(entries[len(head) :]), tools, limit)
+            request = ClientRequest(body, system, head, in_view_order(entries[len(head) :]), tools, limit)
             request.digests  # noqa: B018  (hashing finds any field that should be text and is not)
         return request
 
@@ -55,7 +55,7 @@ class Codec(ABC):
         with _malformed(BadInput, f"not a valid {self.name} history"):
             return list(self._read_entries(history))
 
-    def write_request(self, request: Request, view: View, first_source: int = 0) -> Json:
+    def write_request(self, request: ClientRequest, view: View, first_source: int = 0) -> Json:
         """The request's body with `view` in it. It is `request.body` itself when nothing differs.
 
         A message whose `source` is `first_source + n` stands for `request.entries[n]`.
@@ -98,6 +98,13 @@ class Codec(ABC):
             raise ProviderError("the stream ended before the reply did")
         return body
 
+    def read_response(self, content_type: str, content: bytes) -> Json:
+        """The whole reply in an HTTP response, streamed or not. Raises `ProviderError` if there is none."""
+        if content_type.startswith(sse.CONTENT_TYPE):
+            return self.read_stream(content)
+        with _malformed(ProviderError, "the reply is not a JSON object"):
+            return dict(json.loads(content))
+
     @abstractmethod
     def write_reply(self, reply: Reply, model: str, reply_id: str) -> Json:
         """The body of a whole reply with this text, these calls and this usage. Thinking is left out."""
@@ -129,7 +136,7 @@ class Codec(ABC):
         """The tools that the history's opening items declare."""
         return []
 
-    def _with_tools(self, body: Json, request: Request, tools: Sequence[ToolSpec]) -> Json:
+    def _with_tools(self, body: Json, request: ClientRequest, tools: Sequence[ToolSpec]) -> Json:
         given = dict(zip(map(_digest, request.tools), request.body.get("tools") or (), strict=False))
         tools = [tool for tool in tools if tool not in request.tools_in_history]
         body = {**body, "tools": [given.get(tool.digest) or self.write_tool(tool) for tool in tools]}
@@ -142,7 +149,7 @@ class Codec(ABC):
     def _read_entries(self, history: list[Json]) -> Iterator[Entry]: ...
 
     @abstractmethod
-    def _write_history(self, request: Request, pieces: Sequence[Piece]) -> list[Json]: ...
+    def _write_history(self, request: ClientRequest, pieces: Sequence[Piece]) -> list[Json]: ...
 
     @abstractmethod
     def _add_to_system(self, body: Json, text: str) -> None:
@@ -169,7 +176,7 @@ def read_tool(wire: Json) -> ToolSpec:
     return ToolSpec(name, description, dict(parameters)) if parameters else ToolSpec(name, description)
 
 
-def _pieces(request: Request, view: View, first_source: int) -> Iterator[Piece]:
+def _pieces(request: ClientRequest, view: View, first_source: int) -> Iterator[Piece]:
     def with_entry(message: Message) -> Piece:
         place = -1 if message.source is None else message.source - first_source
         if 0 <= place < len(request.entries) and request.entries[place].message.role == message.role:

@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Request:
+class ClientRequest:
     body: Json  # as it came. Never changed
     system: str  # the system prompt, and the text of `head`
     head: tuple[Entry, ...]  # the system messages and reminders that open the list. They are never cut

@@ -10,7 +10,7 @@ from context_trials.harness.core.model import Reply
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec, Piece
 from context_trials.harness.wire.content import Json, as_parts, read_content, with_text, with_text_added
-from context_trials.harness.wire.request import Entry, Request, user_entry
+from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
 from context_trials.harness.wire.usage import read_usage
 
 TEXT_RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -91,7 +91,7 @@ class Responses(Codec):
             else:
                 yield from (_read_input(item, place) for place, item in numbered)
 
-    def _write_history(self, request: Request, pieces: Sequence[Piece]) -> list[Json]:
+    def _write_history(self, request: ClientRequest, pieces: Sequence[Piece]) -> list[Json]:
         history = []
         for message, entry in pieces:
             history += _edited(entry, message) if entry else _new_items(message)

@@ -7,10 +7,8 @@ import pytest
 from fake_server.server import Handler
 from histories import request_body
 
-from context_trials.harness.proxy.app import Proxy
-from context_trials.harness.proxy.options import ServeOptions
-from context_trials.harness.proxy.server import Server
-from context_trials.harness.proxy.sessions import Sessions
+from context_trials.harness.proxy.server import Proxy, Server
+from context_trials.harness.proxy.sessions import ServeOptions, Sessions
 from context_trials.harness.wire.protocols import CODECS
 
 
@@ -87,7 +85,6 @@ def serve(provider):
         finally:
             server.stop()
             thread.join()
-            server.proxy.sessions.close()
 
     with ExitStack() as cleanup:
         yield lambda strategy, **settings: cleanup.enter_context(running(strategy, **settings))

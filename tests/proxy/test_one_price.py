@@ -8,8 +8,8 @@ from context_trials import Message, Unmanaged, View
 from context_trials.harness.context.meter import Meter, Models
 from context_trials.harness.logs.log import read_calls
 from context_trials.harness.models.api import ApiModel
-from context_trials.harness.models.passthrough import Passthrough
 from context_trials.harness.models.provider import find_prices
+from context_trials.harness.models.raw_client import Passthrough
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.wire.protocols import CODECS
 

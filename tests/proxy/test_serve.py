@@ -10,7 +10,7 @@ from histories import TOOLS, history, request_body
 
 from context_trials import BadInput, Compact, LazyLoad, Prune, Sliding, Strategy, Unmanaged
 from context_trials.harness.core.pricing import Usage
-from context_trials.harness.proxy import app, sessions
+from context_trials.harness.proxy import server, sessions
 from context_trials.harness.proxy.spending import UncutSession
 from context_trials.harness.wire.protocols import CODECS
 
@@ -131,7 +131,7 @@ def test_bad_requests_get_an_error_in_their_protocol_and_reach_no_provider(serve
     for content in (b"{", b"[]", b'{"messages": [5]}', b"\xff", b"[" * 100_000):
         response = served.http.post("/v1/messages", content=content)
         assert response.status_code == 400 and response.json()["type"] == "error"
-    monkeypatch.setattr(app, "MAX_REQUEST_BYTES", 100)
+    monkeypatch.setattr(server, "MAX_REQUEST_BYTES", 100)
     for content in (b" " * 101, iter([b" " * 60] * 2)):
         response = served.http.post("/v1/chat/completions", content=content)
         assert response.status_code == 413 and "larger than" in response.json()["error"]["message"]
@@ -229,19 +229,11 @@ def test_the_uncut_session_keeps_its_cache_and_stays_within_the_models_limit():
 
 
 @pytest.mark.parametrize(("window", "cut"), [(100_000, False), (10_000, True)])
-def test_a_long_conversation_is_counted_before_it_is_sent_only_if_it_may_need_a_cut(
-    serve, provider, window, cut
-):
-    served, counted = serve(Prune(), window=window), []
-
-    def script(body):
-        counted.append(len(served.sessions.all[0].meter.counter.known))
-        return Say()
-
-    provider.script = script
+def test_a_long_conversation_is_cut_at_first_sight_if_it_must_be(serve, provider, window, cut):
+    served = serve(Prune(), window=window)
     served.post("chat", history("chat", 50))
     assert (provider.requests[0] != request_body("chat", history("chat", 50))) is cut
-    assert bool(counted[0]) is cut and served.sessions.all[0].meter.trace.calls[0].counted > 4000
+    assert served.sessions.all[0].meter.trace.calls[0].counted > 4000
 
 
 def test_a_quick_clients_turns_are_metered_in_order(serve):

@@ -152,3 +152,16 @@ def test_bad_settings_are_refused_in_one_line(server, cli, settings, complaint):
     words = settings.replace("URL", server.url).replace("PORT", str(server.server_port)).split()
     status, _, error = cli("serve", *words)
     assert status == 2 and complaint in error and error.count("\n") == 1
+
+
+def test_it_starts_without_the_libraries_that_are_slow_to_import():
+    program = """
+import sys
+from context_trials.harness.cli.main import main
+from context_trials.harness.proxy.server import Server
+Server.run = lambda server: None
+assert main("serve strategy=compact window=9000 upstream=http://127.0.0.1:9 port=0 out=sessions".split()) == 0
+print(sorted(sys.modules.keys() & {"litellm", "pandas", "scipy", "matplotlib"}))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[]"
