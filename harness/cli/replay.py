@@ -14,14 +14,12 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
 from context_trials.harness.logs.files import usual_places
 from context_trials.harness.models.api import COUNTING_ONLY
-from context_trials.harness.replay import sections
+from context_trials.harness.replay import page
 from context_trials.harness.replay.meter import SummaryWriters
 from context_trials.harness.replay.prices import Assumptions
 from context_trials.harness.replay.recommendation import UNFINISHED, Recommendation
-from context_trials.harness.replay.replayer import Replayer
+from context_trials.harness.replay.results import Replayer
 from context_trials.harness.replay.run import PAGE, Replays, check_out, replay_paths
-from context_trials.harness.report.shipping import stack_overrides
-from context_trials.harness.study.plan import Arm
 
 ASSUMPTIONS = [setting.name for setting in fields(Assumptions)]
 SWEPT = ("strategy", "window")
@@ -54,7 +52,6 @@ def main(arguments: argparse.Namespace) -> int:
     replayer = Replayer(study.arms, given, writers, our_windows="window" not in parse(overrides))
     paths = [Path(word).expanduser() for word in words]
     result = replay_paths(paths, replayer, as_command=True)
-    result = replace(result, overrides=_pick_overrides(result, study.arms, given))
     result.write(out, show_text)
     # Of the default arms, some are expected not to work at some windows.
     reasons = [*UNFINISHED, "strategy_error"] if "strategy" in parse(overrides) else UNFINISHED
@@ -96,31 +93,20 @@ def _check_keys(overrides: Sequence[str]) -> bool:
     return "model" in choices
 
 
-def _pick_overrides(result: Replays, arms: Sequence[Arm], given: Assumptions) -> dict[str, list[str]]:
-    """By the name of the arm to try: the settings that another command needs to make the same arm."""
-    pick = Recommendation(result).pick
-    arm = next((arm for arm in arms if pick and arm.name == pick["arm"]), None)
-    if arm is None or arm.window is None or (words := stack_overrides(arm.config)) is None:
-        return {}
-    reserved = given.reserved_in(arm.window)
-    limits = {"window": arm.window, "max_output_tokens": reserved, "pin_first": given.pin_first}
-    return {arm.name: [*words, *(f"{name}={value}" for name, value in limits.items() if value)]}
-
-
 def _show(result: Replays, out: Path) -> None:
-    for note in sections.gathered_notes(result):
+    for note in page.gathered_notes(result):
         warn(f"Note: {note}")
     for reason in result.refused:
         warn(f"Skipped: {reason}")
     answer = Recommendation(result)
-    say_wrapped(" ".join(sections.overview(answer)))
+    say_wrapped(page.overview(answer))
     if len(result.spending):
         say("")
-        print_table(sections.parts_listing(result, MAX_PARTS))
+        print_table(page.parts_listing(result, MAX_PARTS))
     say("")
-    print_table(sections.arms_listing(answer))
+    print_table(page.arms_listing(answer))
     say("")
-    say_wrapped(*sections.footnotes(answer), sections.CAVEAT)
+    say_wrapped(*page.footnotes(answer), page.CAVEAT)
     say("")
     say_wrapped(*answer.sentences, style="bold")
     for purpose, command in answer.commands.items():

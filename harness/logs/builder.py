@@ -20,6 +20,8 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, 
 
 
 class LogBuilder:
+    """A reader that must remember something from one record to the next is a subclass."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.side_calls: list[LoggedCall] = []
@@ -50,8 +52,11 @@ class LogBuilder:
     def add_reply(
         self, call: LoggedCall, text: str, calls: Sequence[ToolCall] = (), thinking: str = ""
     ) -> None:
-        thought = {"reasoning_content": str(thinking)} if thinking else {}
-        self.entries.append(Entry(Message("assistant", as_text(text), tuple(calls), thinking=thought), call))
+        message = Message("assistant", as_text(text), tuple(calls), thinking=_thought(thinking))
+        self.entries.append(Entry(message, call))
+
+    def extend_reply(self, text: str, calls: Sequence[ToolCall], place: int = -1) -> None:
+        self.extend(Entry(Message("assistant", text, tuple(calls))), place)
 
     def add_result(self, call_id: str | None, content: Any, error: bool = False) -> None:
         self.entries.append(Entry(Message("tool", as_text(content), call_id=call_id, error=error)))
@@ -186,17 +191,17 @@ def _with_plain_thinking(message: Message) -> Message:
     hidden = message.thinking.keys() & {"thinking_blocks", "reasoning_items", "reasoning_details"}
     text = message.thinking.get("reasoning_content") or (MISSING if hidden else "")
     calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in message.calls)
-    return replace(message, calls=calls, thinking={"reasoning_content": str(text)} if text else {})
+    return replace(message, calls=calls, thinking=_thought(text))
+
+
+def _thought(text: Any) -> dict[str, str]:
+    return {"reasoning_content": str(text)} if text else {}
 
 
 def _joined(first: Entry, second: Entry) -> Entry:
-    messages = first.message, second.message
-    thought = "\n".join(filter(None, (message.thinking.get("reasoning_content") for message in messages)))
-    message = replace(
-        first.message,
-        content="\n".join(filter(None, (message.content for message in messages))),
-        calls=first.message.calls + second.message.calls,
-        thinking={"reasoning_content": thought} if thought else {},
-    )
+    one, other = first.message, second.message
+    text = "\n".join(filter(None, (one.content, other.content)))
+    thought = "\n".join(filter(None, (message.thinking.get("reasoning_content") for message in (one, other))))
+    message = replace(one, content=text, calls=one.calls + other.calls, thinking=_thought(thought))
     reminder, media_tokens = first.reminder and second.reminder, first.media_tokens + second.media_tokens
     return replace(first, message=message, reminder=reminder, media_tokens=media_tokens)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from context_trials.harness.context.meter import Blame, Meter, Models
 from context_trials.harness.core.budget import Budget, OverBudget, require_prices
@@ -16,24 +16,11 @@ from context_trials.harness.core.notices import notify
 from context_trials.harness.core.pricing import IDEAL_CACHE, PromptCache, Usage
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.replay.prices import PreparedLog, SimulatedCall, bare_name
-from context_trials.harness.replay.tokens import GrowingCounter
+from context_trials.harness.replay.tokens import LastViewCounter
 from context_trials.harness.store.journal import Journal, Records
 
 DEFAULT_WRITER = "model="  # the name on the meter of the model that the user gave for summaries
 JOURNAL = "summaries.jsonl"
-
-
-class _Blanking:
-    """A model whose replies hold no key. A summary must be used as it is kept, or the next is paid twice."""
-
-    def __init__(self, model: Model, secrets: Secrets) -> None:
-        self._model, self._secrets = model, secrets
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def complete(self, view: View, seed: int) -> Reply:
-        return self._secrets.blank(self._model.complete(view, seed))
 
 
 class SummaryWriters:
@@ -45,14 +32,13 @@ class SummaryWriters:
     def __init__(
         self, models: Mapping[str | None, Model], budget_usd: float | None = None, out: Path | None = None
     ) -> None:
-        named = {name or DEFAULT_WRITER: model for name, model in models.items()}
+        self.live: dict[str | None, Model] = {name or DEFAULT_WRITER: model for name, model in models.items()}
         self.secrets = Secrets.of_models(models.values())
-        self.live = {name: cast(Model, _Blanking(model, self.secrets)) for name, model in named.items()}
         # A log's tokens are not the writer's, so they cannot show that it dropped part of a prompt.
-        self.info = {name: replace(model.prepare(), min_prompt_share=0) for name, model in named.items()}
+        self.info = {name: replace(model.prepare(), min_prompt_share=0) for name, model in self.live.items()}
         callers = (
             ("model" if name == DEFAULT_WRITER else "helpers.NAME", model, self.info[name])
-            for name, model in named.items()
+            for name, model in self.live.items()
         )
         require_prices(callers, budget_usd)
         self._journal = out / JOURNAL if out and models else None
@@ -94,7 +80,7 @@ class SummaryWriters:
 class ReplayMeter(Meter):
     """It lists an arm's `requests`. They are priced afterwards, with the log's calibration."""
 
-    counter: GrowingCounter
+    counter: LastViewCounter
 
     def __init__(
         self,
@@ -108,16 +94,14 @@ class ReplayMeter(Meter):
         journal = Journal()
         journal.records, journal.write = writers.records, writers.write
         journal.counts.update(prepared.sizes.known)
-        live: dict[str | None, Model] = dict([(None, counting), *writers.live.items()])
-        info = dict([(None, lead), *writers.info.items()])
-        super().__init__(Models(live, info, writers), journal)
-        self.counter = GrowingCounter(counting, journal.counts)
+        models = Models({None: counting, **writers.live}, {None: lead, **writers.info}, writers)
+        super().__init__(models, journal)
+        self.counter = LastViewCounter(counting, journal.counts)
         self.requests: list[SimulatedCall] = []
         self._summary_tokens = summary_tokens
         self.assumed = 0  # the tokens of the longest text that nobody wrote
         self.written_by: set[str] = set()
-        self._prepared = prepared
-        self._timed = not prepared.shows_cache  # otherwise the log says what a pause cost
+        self._prepared, self._secrets = prepared, writers.secrets
         self._caches: dict[str, PromptCache] = {}
         self._turn = 0
         self._opened = False  # this turn has sent the agent's thread
@@ -128,7 +112,7 @@ class ReplayMeter(Meter):
 
     def continue_from(self, other: "ReplayMeter") -> None:
         self.requests = list(other.requests)
-        self.counter.resize(dict(other.counter.known))
+        self.counter.resize(other.counter.known)
         self._caches = {name: cache.copy() for name, cache in other._caches.items()}
 
     def start_turn(self, turn: int) -> None:
@@ -163,14 +147,17 @@ class ReplayMeter(Meter):
         self.written_by.add(self.models.info[writer].name)
         return reply
 
+    def _complete(self, model: str | None, view: View, seed: int) -> Reply:
+        """A summary is kept with no key in it, and must be used as it is kept, or the next is paid twice."""
+        return self._secrets.blank(super()._complete(model, view, seed))
+
     def charge(self, model: str | None, view: View, tokens: Sequence[int], reply: Reply) -> None:
         """A writer that is the log's own model, or has no prices, is billed as the loop would bill that."""
         info, logged = self.models.info[model], self._prepared.log.calls[self._turn].model
         is_logged = model == DEFAULT_WRITER and bare_name(info.name) == bare_name(logged)
         if info.prices and not is_logged:
-            cache = self._caches.setdefault(f"writer: {model}", PromptCache(info.prices))
-            usage = cache.send_view(view, tokens, reply.usage)
-            self.requests.append(SimulatedCall(self._turn, usage, writer=model))
+            usage = self.bill.caches[model].send_view(view, tokens, reply.usage)
+            self.requests.append(SimulatedCall(self._turn, usage, writer_prices=info.prices))
         elif self._in_place is None:
             self.charge_as_logged(view, self.counter(reply.message.content))
         elif not self._charged_in_place:  # a history that is quoted in pieces is still one request in place
@@ -183,7 +170,8 @@ class ReplayMeter(Meter):
             self._caches[call.model] = PromptCache(self._prepared.tariffs[call.model].prices or IDEAL_CACHE)
         tokens = self.counter.each(view)
         usage = Usage(sum(tokens), output=output_tokens)
-        by_rule = self._caches[call.model].send_view(view, tokens, usage, call.at if self._timed else None)
+        at = None if self._prepared.shows_cache else call.at  # its counts then say what a pause cost
+        by_rule = self._caches[call.model].send_view(view, tokens, usage, at)
         in_thread = bool(view.tools)  # the agent's own requests always have one, for what is unlogged
         after_cut = len(self.trace.acts) > self._acts
         self.requests.append(SimulatedCall(self._turn, by_rule, in_thread and not self._opened, after_cut))

@@ -1,7 +1,7 @@
 """What a log's calls cost: their prices, and what the log shows of its provider's cache."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -31,8 +31,7 @@ class Assumptions:
         return self.max_output_tokens or max(1, min(window // 8, MAX_RESERVED))
 
 
-@dataclass(frozen=True)
-class Tariff:
+class Tariff(NamedTuple):
     name: str  # of the model, in litellm's table if it is there
     prices: Prices | None
 
@@ -40,49 +39,29 @@ class Tariff:
         return self.prices.cost(usage) if self.prices and usage else None
 
 
-@dataclass(frozen=True)
 class PreparedLog:
     """A log, with all that its arms have in common. Tariffs are by the name that the log gives a model."""
 
-    log: Log
-    given: Assumptions
-    sizes: Sizes
-    vocabulary: Vocabulary
-    tariffs: Mapping[str, Tariff]  # for the simulation
-    own_tariffs: Mapping[str, Tariff]  # for the record
-    own_cache: bool  # the simulation is of the log's own cache, so what the log shows of that applies
-
-    @property
-    def shows_cache(self) -> bool:
-        return self.own_cache and any(call.shows_cache and call.usage for call in self.log.calls)
-
-    @property
-    def at_own_prices(self) -> bool:
-        return self.tariffs == self.own_tariffs
-
-    @property
-    def priced_as(self) -> str:
-        return ", ".join(dict.fromkeys(tariff.name for tariff in self.tariffs.values()))
+    def __init__(self, log: Log, given: Assumptions) -> None:
+        if log.total:
+            log = with_total_spread(log, log.total)
+        self.log, self.given = log, given
+        self.sizes, self.vocabulary = Sizes(log), Vocabulary(log)
+        self.tariffs = tariffs = _tariffs(log, given)  # for the simulation
+        # The user's prices ask what it might have cost. They are the record's only where it has no others.
+        listed = _tariffs(log, Assumptions())
+        self.own_tariffs = own = {name: one if one.prices else tariffs[name] for name, one in listed.items()}
+        self.at_own_prices = tariffs == own
+        same_models = all(bare_name(own[name].name) == bare_name(tariffs[name].name) for name in tariffs)
+        same_rule = not (given.prices.cache or given.prices.cache_minimum or given.prices.cache_seconds)
+        self.own_cache = same_models and same_rule  # so what the log shows of its cache applies
+        self.shows_cache = self.own_cache and any(call.shows_cache and call.usage for call in log.calls)
+        costs = list(map(self.recorded_cost, log.paid_calls))
+        self.recorded_usd = None if None in costs else sum(filter(None, costs))
 
     def recorded_cost(self, call: LoggedCall) -> float | None:
         """What the log says that it cost, or else its usage at its own model's prices."""
         return self.own_tariffs[call.model].cost(call.usage) if call.usd is None else call.usd
-
-    @property
-    def recorded_usd(self) -> float | None:
-        costs = list(map(self.recorded_cost, self.log.paid_calls))
-        return None if None in costs else sum(filter(None, costs))
-
-
-def prepare(log: Log, given: Assumptions) -> PreparedLog:
-    if log.total:
-        log = with_total_spread(log, log.total)
-    tariffs, listed = _tariffs(log, given), _tariffs(log, Assumptions())
-    # The user's prices ask what it might have cost. They are the record's only for a model with no others.
-    own = {name: found if found.prices else tariffs[name] for name, found in listed.items()}
-    same_models = all(bare_name(own[name].name) == bare_name(tariff.name) for name, tariff in tariffs.items())
-    same_rule = not (given.prices.cache or given.prices.cache_minimum or given.prices.cache_seconds)
-    return PreparedLog(log, given, Sizes(log), Vocabulary(log), tariffs, own, same_models and same_rule)
 
 
 def _tariffs(log: Log, given: Assumptions) -> dict[str, Tariff]:
@@ -109,7 +88,7 @@ class SimulatedCall(NamedTuple):
     by_rule: Usage  # as the cache rule alone would split it
     opens_turn: bool = False  # the first to send the agent's thread in this turn, so it meets the log's cache
     after_cut: bool = False
-    writer: str | None = None  # a model of its own, which the log says nothing about
+    writer_prices: Prices | None = None  # of a model of its own, which the log says nothing about
 
 
 class CacheCalibration:
@@ -125,35 +104,35 @@ class CacheCalibration:
         self, prepared: PreparedLog, uncut: Sequence[SimulatedCall], only: Collection[int] | None = None
     ) -> None:
         """`uncut` has a request for each of the log's calls. `only` limits the turns that are looked at."""
-        self._prepared, self._calls = prepared, prepared.log.calls
+        self.prepared, self._calls = prepared, prepared.log.calls
         self._possible = [request.by_rule.cache_read for request in uncut]
         self.shown: dict[int, Usage] = {
             turn: call.usage
             for turn, call in enumerate(self._calls if prepared.own_cache else ())
             if call.shows_cache and call.usage and call.usage.input and (only is None or turn in only)
         }
-        calls = [self._calls[turn] for turn in self.shown]
         total = sum(self.shown.values(), Usage())
         self._writes, self._hour_share = bool(total.cache_write), total.hour_share
         self._miss_share, self._lag = self._average_miss_and_lag()
-        self.price_level = self._price_level(calls)
+        self.price_level = self._price_level()
 
     def price(self, request: SimulatedCall) -> tuple[Usage, float | None]:
-        """How the cache splits a request to the log's model, and what that costs."""
-        call = self._calls[request.turn]
-        usage = request.by_rule
+        """How the cache splits a request, and what that costs."""
+        call, usage = self._calls[request.turn], request.by_rule
+        if request.writer_prices:
+            return usage, request.writer_prices.cost(usage)
         if request.opens_turn and request.turn in self.shown:
             usage = self._as_shown(request)
         elif self.shown:
             usage = self._on_average(request).with_hour_share(self._hour_share)
         if request.opens_turn and call.usage:  # no strategy changes what the provider did on its side
             usage = replace(usage, searches=call.usage.searches, iterations=call.usage.iterations)
-        usd = self._prepared.tariffs[call.model].cost(usage)
+        usd = self.prepared.tariffs[call.model].cost(usage)
         return usage, None if usd is None else usd * self.price_level
 
     def expired(self, turn: int) -> bool:
         """Whether the pause before this turn was longer than a cache entry lasts."""
-        call, prices = self._calls[turn], self._prepared.tariffs[self._calls[turn].model].prices
+        call, prices = self._calls[turn], self.prepared.tariffs[self._calls[turn].model].prices
         before = self._calls[turn - 1].at if turn else None
         usual = prices.cache_seconds if prices else 300
         lifetime = HOUR if self._hour_share > 0.5 else usual
@@ -165,7 +144,7 @@ class CacheCalibration:
         shortfall = self._possible[request.turn] - logged.cache_read
         if request.after_cut:
             shortfall = max(shortfall, 0)
-        fixed = min(logged.cache_read, self._prepared.sizes.head)
+        fixed = min(logged.cache_read, self.prepared.sizes.head)
         read = min(max(own.cache_read - shortfall, fixed), own.input) if logged.cache_read else 0
         written = max(0, own.input - read - logged.uncached) if logged.cache_write else 0
         if not logged.cache_write and request.after_cut and self._writes:
@@ -192,14 +171,12 @@ class CacheCalibration:
         changed = self._calls[turn].system_state != self._calls[max(0, turn - 1)].system_state
         return changed or self.expired(turn)
 
-    def _price_level(self, calls: Sequence[LoggedCall]) -> float:
+    def _price_level(self) -> float:
         """A log that states its costs may have paid a gateway's prices, or those of an earlier day."""
-        prepared = self._prepared
-        if not prepared.at_own_prices:
-            return 1.0
-        stated = [call for call in calls if call.usd]
-        listed = sum(prepared.tariffs[call.model].cost(call.usage) or 0 for call in stated)
-        return sum(call.usd or 0 for call in stated) / listed if listed else 1.0
+        stated = [self._calls[turn] for turn in self.shown if self._calls[turn].usd]
+        listed = sum(self.prepared.tariffs[call.model].cost(call.usage) or 0 for call in stated)
+        paid = sum(call.usd or 0 for call in stated)
+        return paid / listed if listed and self.prepared.at_own_prices else 1.0
 
 
 def check_on_later_calls(prepared: PreparedLog, uncut: Sequence[SimulatedCall]) -> tuple[float, float] | None:

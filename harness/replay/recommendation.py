@@ -12,7 +12,7 @@ from context_trials.harness.core.notices import dollars
 from context_trials.harness.core.pricing import weighted_tokens
 from context_trials.harness.proxy.vendors import origin_for
 from context_trials.harness.replay.results import ReplayResults
-from context_trials.harness.report.shipping import serve_command
+from context_trials.harness.report.shipping import serve_command, stack_overrides
 
 MIN_SAVING = 0.05  # less is within the simulation's error, and not worth any risk
 MAX_UNFIT = 0.05  # the share of the sessions that an arm may fail to fit, and still be named
@@ -84,12 +84,6 @@ class Recommendation:
         return next(iter(self.usable[self.usable["saving"] >= MIN_SAVING].to_dict("records")), None)
 
     @property
-    def window(self) -> int | None:
-        """That of the cheapest arm that acted, whether or not it is worth picking."""
-        windows = self.usable["window"].dropna()
-        return int(windows.iloc[0]) if len(windows) else None
-
-    @property
     def sentences(self) -> list[str]:
         unfinished = []
         if self.arms["unfinished"].any():
@@ -117,12 +111,14 @@ class Recommendation:
     def commands(self) -> dict[str, str]:
         """By what each is for. An arm that was made in Python, or has no one window, has none."""
         pick = self.pick
-        if pick is None or pick["arm"] not in self.results.overrides:
+        arm = next((arm for arm in self.results.arms if pick and arm.name == pick["arm"]), None)
+        if not (arm and arm.config and arm.window and (words := stack_overrides(arm.config))):
             return {}
-        overrides = self.results.overrides[pick["arm"]]
-        strategy = overrides[0].removeprefix("strategy=")
+        strategy, given = words[0].removeprefix("strategy="), self.results.given
+        shared = [*words[1:], f"window={arm.window}"]
+        shared += [f"pin_first={given.pin_first}"] if given.pin_first else []
         # In `run`, the reserved output is the model's own limit.
-        shared = [word for word in overrides[1:] if not word.startswith("max_output_tokens=")]
+        overrides = [words[0], *shared, f"max_output_tokens={given.reserved_in(arm.window)}"]
         by_calls = {key: self.logs.groupby(key)["calls"].sum().idxmax() for key in ("agent", "model")}
         rivals = [f"strategy=full,{strategy}"]
         if by_calls["agent"] in RECIPES:

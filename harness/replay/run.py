@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +27,11 @@ from context_trials.harness.core.settings import explain
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.logs.files import find_files
 from context_trials.harness.models.api import ApiModel
-from context_trials.harness.replay.charts import MAX_LOGS, by_turn
 from context_trials.harness.replay.meter import JOURNAL, SummaryWriters
+from context_trials.harness.replay.page import MAX_LOGS, by_turn, replay_page
 from context_trials.harness.replay.prices import Assumptions
 from context_trials.harness.replay.recommendation import Recommendation
-from context_trials.harness.replay.replayer import FileResult, Replayer
-from context_trials.harness.replay.results import ReplayResults
-from context_trials.harness.replay.sections import page
+from context_trials.harness.replay.results import FileResult, Replayer, ReplayResults, Rows
 from context_trials.harness.replay.tokens import count
 from context_trials.harness.report.drawing import colours, draw, images
 from context_trials.harness.study.plan import Arm
@@ -68,7 +65,7 @@ class Replays(ReplayResults):
 
     def figure(self) -> "Figure":
         """Context size and running cost by turn, for the longest logs."""
-        return draw(by_turn(self, Recommendation(self).window), colours(["full", *self.table["strategy"]]))
+        return draw(by_turn(self), colours(["full", *self.table["strategy"]]))
 
     def write(self, out: Path | str, show_text: bool = False) -> None:
         """With `show_text`, the page quotes the start of the costliest sessions' first requests."""
@@ -77,7 +74,7 @@ class Replays(ReplayResults):
         for name, table in tables.items():
             write_csv(table, Path(out, f"{name}.csv"))
         lines.replace(Path(out, FIGURE), images(self.figure(), ["png"])["png"])
-        lines.replace(Path(out, PAGE), page(self, show_text))
+        lines.replace(Path(out, PAGE), replay_page(self, show_text))
 
 
 def replay(
@@ -117,8 +114,7 @@ def replay_paths(paths: Iterable[Path], replayer: Replayer, as_command: bool = F
         if arm.window is not None and arm.window <= replayer.given.reserved_in(arm.window):
             raise BadInput(f"window={arm.window} leaves no room for input: lower max_output_tokens")
     files = _replay_files(find_files(paths), replayer, parallel=as_command)
-    results = Replays.collect(files, MAX_LOGS if as_command else None)
-    return replace(results, spent_usd=replayer.writers.spent_usd)
+    return Replays.collect(files, replayer, MAX_LOGS if as_command else None)
 
 
 def check_out(out: Path) -> None:
@@ -131,7 +127,7 @@ def _is_ours(file: Path) -> bool:
     return content_matches(file, OPENINGS[file.name])
 
 
-def _replay_files(files: Sequence[Path], replayer: Replayer, parallel: bool) -> Iterator[FileResult]:
+def _replay_files(files: Sequence[Path], replayer: Replayer, parallel: bool) -> Iterator[Rows]:
     """A call that several files hold is paid for in the first of them."""
     sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
     workers = _workers(replayer, len(files), sum(sizes)) if parallel else 1
@@ -144,13 +140,14 @@ def _replay_files(files: Sequence[Path], replayer: Replayer, parallel: bool) -> 
     with tqdm(total=sum(sizes), desc=total, bar_format=BAR, leave=False, delay=1, disable=hidden) as bar:
         for done, (file, size, result) in enumerate(zip(files, sizes, results, strict=True), 1):
             # A worker cannot know what earlier files held. A fork is rare enough to be done again here.
-            if result is None or not counted.isdisjoint(result.call_keys):
+            if result is None or not counted.isdisjoint(result[1]):
                 result = replayer.replay_file(file, counted)
-            counted |= result.call_keys
+            rows, keys = result
+            counted |= keys
             bar.update(size)
             if hidden:
                 progress.show(f"{done:,}/{total}, {time.monotonic() - start:.0f} s")
-            yield result
+            yield rows
 
 
 def _workers(replayer: Replayer, files: int, size: int) -> int:
@@ -175,7 +172,7 @@ def _in_workers(files: Sequence[Path], replayer: Replayer, workers: int) -> Iter
         except BrokenProcessPool:  # the system killed a worker. With only one, we know on which file
             if workers == 1:
                 reason = f"{waiting.popleft()} ended its worker, probably for lack of memory"
-                yield FileResult(refused=[reason])
+                yield Rows(refused=[reason]), set()
             workers = 1
         finally:
             pool.shutdown(cancel_futures=True)

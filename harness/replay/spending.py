@@ -10,7 +10,7 @@ from context_trials.harness.core.messages import Message
 from context_trials.harness.core.pricing import Prices, PromptCache, Usage
 from context_trials.harness.logs.log import LoggedCall
 from context_trials.harness.replay.player import Player
-from context_trials.harness.replay.prices import MAX_RESERVED, CacheCalibration, PreparedLog, Tariff
+from context_trials.harness.replay.prices import MAX_RESERVED, CacheCalibration, Tariff
 
 FIXED, REQUESTS, REPLIES = "fixed prompt", "requests and reminders", "replies"
 SUMMARY = "the agent's summaries, and what it kept"
@@ -30,12 +30,13 @@ class Pause(NamedTuple):
     compact_after_usd: float
 
 
-def spending(prepared: PreparedLog, calibration: CacheCalibration) -> dict[str, float]:
+def spending(calibration: CacheCalibration) -> dict[str, float]:
     """Dollars by part. The total is the record's, and only its division is our estimate.
 
     A token is charged to its part each time that it is sent.
     Where a call paid afresh for tokens that it could have read from the cache, the extra is a miss.
     """
+    prepared = calibration.prepared
     log, sizes = prepared.log, prepared.sizes
     spent: dict[str, float] = defaultdict(float)
     if prepared.recorded_usd is None:
@@ -60,7 +61,7 @@ def spending(prepared: PreparedLog, calibration: CacheCalibration) -> dict[str, 
         history += added
         usd = prepared.recorded_cost(call)
         if usd and not call.history_only:
-            cause = _cause(prepared, calibration, turn, old.total())
+            cause = _cause(calibration, turn, old.total())
             shares = _divide(call, prepared.own_tariffs[call.model], old, new, cause)
             total = sum(shares.values())
             for part, share in shares.items():
@@ -105,7 +106,8 @@ def _divide(
     return shares
 
 
-def _cause(prepared: PreparedLog, calibration: CacheCalibration, turn: int, reusable: int) -> str:
+def _cause(calibration: CacheCalibration, turn: int, reusable: int) -> str:
+    prepared = calibration.prepared
     call, before = prepared.log.calls[turn], prepared.log.calls[max(0, turn - 1)]
     if not call.shows_cache or not call.usage:
         return "the log has no cache counts"

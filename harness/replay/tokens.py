@@ -1,6 +1,6 @@
 """Token counts in the provider's own units, anchored to the usage that a log recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -27,37 +27,21 @@ class _Tokenizer(ApiModel):
 count = _Tokenizer(name=COUNTING_ONLY).count
 
 
-class GrowingCounter(Counter):
-    """A view grows only at its end, so this keeps the last view's counts, and counts only what is added."""
+class LastViewCounter(Counter):
+    """Every arm asks for the size of the same view several times in a turn."""
 
-    _last = View("")
-    _tokens: list[int] | None = None
-    _total: tuple[View, int] | None = None
+    last: tuple[View, int] | None = None
 
     def __call__(self, *parts: View | Message | ToolSpec | str) -> int:
-        """Every arm asks for the size of the same view, several times in a turn."""
         if len(parts) != 1 or not isinstance(parts[0], View):
             return super().__call__(*parts)
-        if self._total is None or self._total[0] is not parts[0]:
-            self._total = parts[0], super().__call__(*parts)
-        return self._total[1]
+        if self.last is None or self.last[0] is not parts[0]:
+            self.last = parts[0], super().__call__(*parts)
+        return self.last[1]
 
-    def resize(self, sizes: dict[str, int]) -> None:
+    def resize(self, sizes: Mapping[str, int]) -> None:
         self.known.update(sizes)
-        self._tokens = self._total = None
-
-    def each(self, view: View) -> list[int]:
-        last, tokens = self._last, self._tokens
-        if view is last and tokens:
-            return tokens
-        known = len(last.messages)
-        same_head = view.system == last.system and view.tools == last.tools
-        if tokens and same_head and view.messages[:known] == last.messages:
-            tokens = [*tokens, *map(self._part, view.messages[known:])]
-        else:
-            tokens = super().each(view)
-        self._last, self._tokens = view, tokens
-        return tokens
+        self.last = None
 
 
 class PromptChange(NamedTuple):

@@ -8,5 +8,5 @@ def no_figure(monkeypatch):
 
     monkeypatch.setattr("context_trials.harness.replay.run.Replays.figure", lambda self: Figure((0.1, 0.1)))
     monkeypatch.setattr(
-        "context_trials.harness.replay.run.page", lambda *_: b"<title>Context Trials replay</title>"
+        "context_trials.harness.replay.run.replay_page", lambda *_: b"<title>Context Trials replay</title>"
     )

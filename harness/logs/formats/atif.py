@@ -1,7 +1,6 @@
 """ATIF, Harbor's interchange format: a step for each message, and a reply's results inside its step."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from context_trials.harness.logs.builder import MISSING, LogBuilder, text_of, tool_call
@@ -66,8 +65,7 @@ def _add_step(builder: LogBuilder, step: Json, text: str, model: Any, metered: b
     last = next(earlier, None)
     if metered and not metrics and not call.history_only and last is not None and entries[last].call:
         # Some writers give each tool call a step of its own, which repeats the thinking and adds a caption.
-        message = entries[last].message
-        entries[last] = replace(entries[last], message=replace(message, calls=(*message.calls, *calls)))
+        builder.extend_reply("", calls, last)
     elif call.usage or text or calls:
         builder.add_reply(call, text, calls, step.get("reasoning_content") or "")
     for result in (step.get("observation") or {}).get("results") or ():

@@ -41,52 +41,50 @@ def read(name: str, document: Json) -> Iterator[Log]:
     config = (document.get("info") or {}).get("config", {}) if is_mini else {}
     model = document.get("model") or config.get("model", {}).get("model_name")
     reader = ChatReader(str(model or ""), users_are_tools=is_mini)
-    reader.builder.read_each(document["messages"], reader.read)
+    reader.read_each(document["messages"], reader.read)
     reader.system.append(text_of(document.get("system")))
     tools = tuple(map(read_tool, document.get("tools") or ()))
-    yield reader.finish(name, tools=tools, agent=MINI_SWE_AGENT if is_mini else "")
+    yield reader.to_log(name, tools=tools, agent=MINI_SWE_AGENT if is_mini else "")
 
 
-class ChatReader:
+class ChatReader(LogBuilder):
     def __init__(self, model: str, users_are_tools: bool) -> None:
         """`users_are_tools` is for an agent that sends a command's output as a user message."""
-        self.builder, self.model, self.users_are_tools = LogBuilder(), model, users_are_tools
+        super().__init__()
+        self.model, self.users_are_tools = model, users_are_tools
         self.system: list[str] = []
         self._in_reply = False  # Responses writes one reply as several items
 
     def read(self, record: Json) -> None:
-        builder, role = self.builder, str(record.get("role") or "").lower()
+        role = str(record.get("role") or "").lower()
         if role != "assistant" and (record.get("extra") or {}).get("response") and "output" not in record:
             # mini-swe-agent drops a reply that it cannot parse, and keeps its cost on the complaint.
-            builder.add_side_call(self._call(record), OTHER_CALLS)
-            builder.oddities["replies that the agent could not parse, billed alike in every arm"] += 1
+            self.add_side_call(self._call(record), OTHER_CALLS)
+            self.oddities["replies that the agent could not parse, billed alike in every arm"] += 1
         if role == "exit":  # mini-swe-agent's last word, which no model sees
             return
         items = record["output"] if record.get("object") == "response" else [_as_sent(record, role)]
-        for entry in builder.parse(codec_for_history(items), *items):
+        for entry in self.parse(codec_for_history(items), *items):
             message = entry.message
             if message.role == "assistant":
-                self._add_reply(entry, record)
+                call = self._call(record)
+                if self._in_reply and not call.usage:
+                    self.extend(entry)
+                else:
+                    self.entries.append(replace(entry, call=call))
             elif message.role == "tool":
                 result = replace(message, call_id=message.call_id or None)
-                builder.entries.append(replace(entry, message=result))
-            elif role in ("system", "developer") and not builder.entries:
+                self.entries.append(replace(entry, message=result))
+            elif role in ("system", "developer") and not self.entries:
                 self.system.append(message.content)
-            elif self.users_are_tools and builder.entries:
-                add_observation(builder, message.content)
+            elif self.users_are_tools and self.entries:
+                add_observation(self, message.content)
             else:
-                builder.entries.append(entry)
+                self.entries.append(entry)
             self._in_reply = message.role == "assistant" and "type" in record
 
-    def finish(self, name: str, **fields: Any) -> Log:
-        return self.builder.finish(name, "\n\n".join(filter(None, self.system)), estimate=True, **fields)
-
-    def _add_reply(self, entry: Entry, record: Json) -> None:
-        call = self._call(record)
-        if self._in_reply and not call.usage:
-            self.builder.extend(entry)
-        else:
-            self.builder.entries.append(replace(entry, call=call))
+    def to_log(self, name: str, **fields: Any) -> Log:
+        return self.finish(name, "\n\n".join(filter(None, self.system)), estimate=True, **fields)
 
     def _call(self, record: Json) -> LoggedCall:
         extra = record.get("extra") or {}
@@ -94,12 +92,12 @@ class ChatReader:
         usage = record.get("usage") or response.get("usage") or {}
         usd = usage.get("cost") or extra.get("cost")
         times = response.get("created"), response.get("created_at"), record.get("timestamp")
-        at = self.builder.time(next(filter(None, (*times, extra.get("timestamp"))), None))
+        at = self.time(next(filter(None, (*times, extra.get("timestamp"))), None))
         model = str(record.get("model") or self.model or response.get("model") or "")
         known = {"usd": float(usd) if usd else None, "at": at, "id": str(response.get("id") or "")}
         *side_calls, call = read_calls(usage, model, **known)
         for side_call in side_calls:
-            self.builder.add_side_call(side_call, side_call.purpose)
+            self.add_side_call(side_call, side_call.purpose)
         return call
 
 

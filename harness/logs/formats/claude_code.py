@@ -11,7 +11,6 @@ from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, Logged
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import MESSAGES
 
-AGENT = "claude-code"
 # Earlier releases wrote the date and the working folder into the system prompt, anew for each request.
 STABLE_SYSTEM_FROM = (2, 1, 42)
 DAY = 86_400  # seconds. The date was UTC's
@@ -32,18 +31,18 @@ def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
             key = str(record.get("parent_tool_use_id") or record.get("agentId") or "side chain")
         threads[key].read(record)
 
-    threads[LEAD].builder.read_each(records, read_into_thread)
+    threads[LEAD].read_each(records, read_into_thread)
     lead = threads.pop(LEAD)
     subagents = {key: thread for key, thread in threads.items() if thread.answered}
     if lead.answered or not subagents:
-        yield lead.finish(name, id=lead.session_id, parent=_session_file(name))
+        yield lead.to_log(name, id=lead.session_id, parent=_session_file(name))
     for number, (key, thread) in enumerate(subagents.items(), 1):
         own_file = not lead.answered and number == 1
         if own_file:
-            thread.builder.oddities += lead.builder.oddities
+            thread.oddities += lead.oddities
         parent = name if lead.answered else _session_file(name) or thread.session_id
         purpose = _purpose(key, thread)
-        yield thread.finish(name if own_file else f"{name}#subagent-{number}", parent=parent, purpose=purpose)
+        yield thread.to_log(name if own_file else f"{name}#subagent-{number}", parent=parent, purpose=purpose)
 
 
 def _session_file(name: str) -> str:
@@ -59,9 +58,9 @@ def _purpose(agent_id: str, thread: "_Thread") -> str:
     return OTHER_CALLS if agent_id.startswith(("aprompt_suggestion", "aside_question", "model-calls")) else ""
 
 
-class _Thread:
+class _Thread(LogBuilder):
     def __init__(self) -> None:
-        self.builder = LogBuilder()
+        super().__init__()
         self.session_id = self.system_state = self.side_model = ""
         self.sent: float | None = None
         self.answered = self.compacted = False
@@ -71,13 +70,13 @@ class _Thread:
         self.places: dict[str, int] = {}  # how many entries there were after each record
         self.iterations: dict[int | str, list[LoggedCall]] = {}  # the side calls of each reply, by its id
 
-    def finish(self, name: str, **fields: Any) -> Log:
-        self.builder.side_calls += (call for calls in self.iterations.values() for call in calls)
-        return self.builder.finish(name, agent=AGENT, **fields)
+    def to_log(self, name: str, **fields: Any) -> Log:
+        self.side_calls += (call for calls in self.iterations.values() for call in calls)
+        return self.finish(name, agent="claude-code", **fields)
 
     def read(self, record: Json) -> None:
         if record.get("uuid") in self.places:
-            self.builder.oddities["repeated records, skipped"] += 1
+            self.oddities["repeated records, skipped"] += 1
             return
         if not is_message(record):
             self.compacted |= record.get("subtype") == "compact_boundary"
@@ -89,23 +88,23 @@ class _Thread:
         elif record["type"] == "user":
             self._user(record)
         elif record["message"].get("model") == "<synthetic>":
-            self.builder.oddities["replies that no model wrote, skipped"] += 1
+            self.oddities["replies that no model wrote, skipped"] += 1
         else:
             self._assistant(record)
         if uuid := record.get("uuid"):
-            self.places[uuid] = len(self.builder.entries)
+            self.places[uuid] = len(self.entries)
 
     def _side_call(self, attachment: Json, record: Json) -> None:
         """Later releases log a call such as a compaction in two records: what was sent, and what came."""
         self.sources.add(str(attachment.get("source")))
         self.side_model = (attachment.get("sent") or {}).get("model") or self.side_model
         if usage := (attachment.get("came") or {}).get("usage"):
-            self.builder.add_reply(read_calls(usage, self.side_model, id=str(record["uuid"]))[-1], MISSING)
+            self.add_reply(read_calls(usage, self.side_model, id=str(record["uuid"]))[-1], MISSING)
             self.answered = True
 
     def _add_missing_output(self, total: int) -> None:
         """Stream output has each reply's usage as the reply began. Its `result` counts all the output."""
-        entries = self.builder.entries
+        entries = self.entries
         replies = [
             (place, entry.call, entry.call.usage)
             for place, entry in enumerate(entries)
@@ -114,27 +113,27 @@ class _Thread:
         missing = max(0, total - sum(usage.output for _, _, usage in replies))
         shares = split(missing, [1 + len(entries[place].message.text) for place, _, _ in replies])
         for (place, call, usage), share in zip(replies, shares, strict=True):
-            self.builder.set_call(place, replace(call, usage=replace(usage, output=usage.output + share)))
+            self.set_call(place, replace(call, usage=replace(usage, output=usage.output + share)))
         self.settled = len(entries)
 
     def _user(self, record: Json) -> None:
-        builder, entries = self.builder, self.builder.entries
-        added = builder.parse(MESSAGES, {**record["message"], "role": "user"})
+        entries = self.entries
+        added = self.parse(MESSAGES, {**record["message"], "role": "user"})
         # A request goes out as soon as its last message is there. A reply is stamped when it arrives.
-        self.sent = builder.time(record.get("timestamp"))
+        self.sent = self.time(record.get("timestamp"))
         if not added or added[0].message.role == "tool":
             entries += added
             return
         restart = self.compacted or bool(record.get("isCompactSummary"))
         if record.get("isMeta") and not restart and entries and entries[-1].message.role == "tool":
             for entry in added:  # the text of a skill, say: it belongs to the result before it
-                builder.extend(entry)
+                self.extend(entry)
             return
         parent = self.places.get(record.get("parentUuid") or "", len(entries))
         if restart:
             self.reply = None, -1
         elif parent <= self.reply[1]:
-            builder.rewind(parent)
+            self.rewind(parent)
             self.reply = None, max((i for i, entry in enumerate(entries) if entry.call), default=-1)
         entries += replace(added[0], restart=restart), *added[1:]
         self.compacted = False
@@ -143,8 +142,8 @@ class _Thread:
             self.system_state = f"{self.sent and self.sent // DAY} {record.get('cwd')}"
 
     def _assistant(self, record: Json) -> None:
-        entries, body = self.builder.entries, record["message"]
-        (entry,) = self.builder.parse(MESSAGES, {**body, "role": "assistant"})
+        entries, body = self.entries, record["message"]
+        (entry,) = self.parse(MESSAGES, {**body, "role": "assistant"})
         reply_id = str(body.get("id") or "")
         known = {"at": self.sent, "id": reply_id, "system_state": self.system_state}
         *side_calls, call = read_calls(body.get("usage"), body.get("model"), **known)
@@ -157,7 +156,7 @@ class _Thread:
             self.reply = reply_id, len(entries)
             entries.append(replace(entry, call=call))
             return
-        self.builder.extend(entry, place)
+        self.extend(entry, place)
         first = entries[place].call
         if first and call.usage:  # the last line has the fullest count of the output
-            self.builder.set_call(place, replace(call, at=first.at))
+            self.set_call(place, replace(call, at=first.at))

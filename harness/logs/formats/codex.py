@@ -9,7 +9,6 @@ from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, Logged
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import RESPONSES
 
-AGENT = "codex"
 NEVER_SENT = ("ghost_snapshot",)  # items that Codex keeps for itself
 
 
@@ -19,24 +18,23 @@ def is_item(record: Json) -> bool:
 
 def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
     rollout = _Rollout()
-    builder = rollout.builder
-    builder.read_each(records, rollout.read)
+    rollout.read_each(records, rollout.read)
     meta = rollout.meta
     source = meta.get("source")
     spawned = source.get("subagent") if isinstance(source, dict) else None
     parent = spawned.get("thread_spawn", {}).get("parent_thread_id") if isinstance(spawned, dict) else None
     if meta.get("history_base"):
-        builder.oddities["forks whose earlier history is in another file, counted as fixed prompt"] += 1
+        rollout.oddities["forks whose earlier history is in another file, counted as fixed prompt"] += 1
     system = (meta.get("base_instructions") or {}).get("text") or MISSING
     parent = str(parent or meta.get("parent_thread_id") or "")
-    yield builder.finish(name, str(system), agent=AGENT, id=str(meta.get("id") or ""), parent=parent)
+    yield rollout.finish(name, str(system), agent="codex", id=str(meta.get("id") or ""), parent=parent)
 
 
-class _Rollout:
+class _Rollout(LogBuilder):
     """Early releases write a call's usage before its items, and later ones after them or their results."""
 
     def __init__(self) -> None:
-        self.builder = LogBuilder()
+        super().__init__()
         self.meta: Json = {}
         self.model = ""
         self.sent: float | None = None
@@ -58,53 +56,49 @@ class _Rollout:
         elif payload.get("type") == "token_count" and payload.get("info"):
             self._usage(payload["info"])
         elif payload.get("type") == "thread_rolled_back":
-            self._roll_back(int(payload["num_turns"]))
+            requests = int(payload["num_turns"])
+            if requests > 0 and (places := self._requests()):
+                self.rewind(places[-requests:][0])
+                self.reply, self.open = -1, False
 
     def _item(self, item: Json, timestamp: Any) -> None:
-        entries = self.builder.entries
-        (entry,) = self.builder.parse(RESPONSES, item)
+        (entry,) = self.parse(RESPONSES, item)
         if entry.message.role != "assistant":
-            self.open, self.sent = False, self.builder.time(timestamp)
-            entries.append(entry)
+            self.open, self.sent = False, self.time(timestamp)
+            self.entries.append(entry)
         elif self.open:
-            self.builder.extend(entry, self.reply)
+            self.extend(entry, self.reply)
         else:
             call = self.waiting or LoggedCall(model=self.model)
-            self.open, self.reply, self.waiting = True, len(entries), None
-            entries.append(replace(entry, call=replace(call, at=self.sent)))
+            self.open, self.reply, self.waiting = True, len(self.entries), None
+            self.entries.append(replace(entry, call=replace(call, at=self.sent)))
 
     def _usage(self, info: Json) -> None:
         used, total = info["last_token_usage"], info.get("total_token_usage")
         if not used.get("input_tokens") or (total and total == self.total):  # an event may be written twice
             return
-        self.total, entries = total, self.builder.entries
+        self.total = total
         counts = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
         call = counted_call(self.model, *map(used.get, counts), id=str(total or ""))
-        unpaid = entries[self.reply].call if self.reply >= 0 else None
-        asked_since = any(e.message.role == "user" and not e.reminder for e in entries[self.reply + 1 :])
-        if unpaid and not unpaid.usage and not asked_since:
-            self.builder.set_call(self.reply, replace(call, at=unpaid.at))
+        unpaid = self.entries[self.reply].call if self.reply >= 0 else None
+        if unpaid and not unpaid.usage and max(self._requests(), default=-1) < self.reply:
+            self.set_call(self.reply, replace(call, at=unpaid.at))
             return
         if self.waiting:  # a call that left no item
-            self.builder.add_side_call(self.waiting, OTHER_CALLS)
+            self.add_side_call(self.waiting, OTHER_CALLS)
         self.waiting, self.open = call, False
 
     def _compacted(self, payload: Json) -> None:
-        entries = self.builder.entries
-        summary = entries[-1] if entries else None
+        summary = self.entries[-1] if self.entries else None
         if self.waiting:
-            self.builder.add_side_call(self.waiting, COMPACTION)
+            self.add_side_call(self.waiting, COMPACTION)
         elif summary and summary.call and summary.message.content in (payload.get("message") or "\0"):
-            self.builder.add_side_call(summary.call, COMPACTION)
-            entries.pop()
-        kept = self.builder.parse(RESPONSES, *payload.get("replacement_history") or ())
+            self.add_side_call(summary.call, COMPACTION)
+            self.entries.pop()
+        kept = self.parse(RESPONSES, *payload.get("replacement_history") or ())
         text = "\n".join(entry.message.text for entry in kept) or payload.get("message") or MISSING
-        self.builder.add_user(text, restart=True)
+        self.add_user(text, restart=True)
         self.waiting, self.reply, self.open = None, -1, False
 
-    def _roll_back(self, requests: int) -> None:
-        entries = enumerate(self.builder.entries)
-        places = [n for n, entry in entries if entry.message.role == "user" and not entry.reminder]
-        if requests > 0 and places:
-            self.builder.rewind(places[-requests:][0])
-            self.reply, self.open = -1, False
+    def _requests(self) -> list[int]:
+        return [n for n, e in enumerate(self.entries) if e.message.role == "user" and not e.reminder]

@@ -10,8 +10,6 @@ from context_trials.harness.logs.builder import MISSING, LogBuilder, as_text, to
 from context_trials.harness.logs.log import REWOUND, Log, LoggedCall, counted_call
 from context_trials.harness.wire.content import Json
 
-AGENT = "gemini-cli"
-
 
 def is_header(record: Json) -> bool:
     return "sessionId" in record and "projectHash" in record
@@ -19,17 +17,16 @@ def is_header(record: Json) -> bool:
 
 def read(name: str, records: Iterable[Any]) -> Iterator[Log]:
     session = _SessionFile()
-    builder = session.builder
-    builder.read_each(records, session.read)
-    builder.read_each(session.messages, session.add_to_history)
+    session.read_each(records, session.read)
+    session.read_each(session.messages, session.add_to_history)
     header = session.header
     parent = Path(name).parent.name if header.get("kind") == "subagent" else ""
-    yield builder.finish(name, agent=AGENT, id=str(header.get("sessionId")), parent=parent)
+    yield session.finish(name, agent="gemini-cli", id=str(header.get("sessionId")), parent=parent)
 
 
-class _SessionFile:
+class _SessionFile(LogBuilder):
     def __init__(self) -> None:
-        self.builder = LogBuilder()
+        super().__init__()
         self.header: Json = {}
         self.messages: dict[str, Json] = {}  # by id: the latest form of each, in the place of its first
         self.restarts: set[str] = set()  # the ids of the messages that open a compressed history
@@ -64,7 +61,7 @@ class _SessionFile:
     def _rewind(self, first: str) -> None:
         keys = list(self.messages)
         for key in keys[keys.index(first) :] if first in keys else ():
-            self.builder.add_side_call(_recorded(self.builder, self.messages.pop(key)), REWOUND)
+            self.add_side_call(_recorded(self, self.messages.pop(key)), REWOUND)
 
     def _remove(self, keys: set[str]) -> None:
         """A compression removes replies, and has already written the messages that stand for them."""
@@ -82,26 +79,26 @@ class _SessionFile:
 
         A turn that a compression kept is in the API's own parts, so its result is only in that message.
         """
-        builder, message = self.builder, self.messages[key]
+        message = self.messages[key]
         if key in self.restarts:
-            builder.add_user(MISSING, restart=True)
+            self.add_user(MISSING, restart=True)
         content = message.get("content")
         text = _text(content)
         if message["type"] == "user":
             for response in _parts(content, "functionResponse"):
                 if response.get("id") in self.unanswered:
                     self.unanswered.remove(response["id"])
-                    builder.add_result(response["id"], _result({"id": response["id"], "result": content}))
+                    self.add_result(response["id"], _result({"id": response["id"], "result": content}))
             if text:
-                builder.add_user(text, reminder=text.startswith("<session_context>"))
+                self.add_user(text, reminder=text.startswith("<session_context>"))
         elif message["type"] == "gemini":
             used = message.get("toolCalls") or ()
             kept = [] if used else [call for call in _parts(content, "functionCall") if "id" in call]
             calls = [tool_call(call["id"], call["name"], call.get("args")) for call in (*used, *kept)]
-            builder.add_reply(_recorded(builder, message), text, calls)
+            self.add_reply(_recorded(self, message), text, calls)
             self.unanswered.update(call["id"] for call in kept)
             for call in used:
-                builder.add_result(str(call["id"]), _result(call), call.get("status") == "error")
+                self.add_result(str(call["id"]), _result(call), call.get("status") == "error")
 
 
 def _parts(content: Any, kind: str) -> list[Json]:

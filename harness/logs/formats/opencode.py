@@ -12,7 +12,6 @@ from context_trials.harness.logs.builder import MISSING, LogBuilder, tool_call
 from context_trials.harness.logs.log import COMPACTION, Log, counted_call
 from context_trials.harness.wire.content import Json
 
-AGENT = "opencode"
 # The database also holds the user's credentials. These three are all that is read.
 SESSIONS = "SELECT id, parent_id FROM session ORDER BY time_created, id"
 MESSAGES = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
@@ -43,8 +42,8 @@ def exports(path: Path) -> Iterator[tuple[str, Json]]:
 def read(name: str, session: Json) -> Iterator[Log]:
     builder = LogBuilder()
     builder.read_each(session["messages"], partial(_add_message, builder))
-    info = session["info"]
-    yield builder.finish(name, agent=AGENT, id=str(info.get("id")), parent=str(info.get("parentID") or ""))
+    info, parent = session["info"], session["info"].get("parentID") or ""
+    yield builder.finish(name, agent="opencode", id=str(info.get("id")), parent=str(parent))
 
 
 def _add_message(builder: LogBuilder, message: Json) -> None:

@@ -9,22 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from context_trials.harness.core.messages import Message, ToolSpec
+from context_trials.harness.core.messages import ToolSpec
 from context_trials.harness.logs.builder import MISSING, LogBuilder, as_text, text_of, tool_call
-from context_trials.harness.logs.log import (
-    COMPACTION,
-    OTHER_CALLS,
-    Entry,
-    Log,
-    LoggedCall,
-    counted_call,
-    read_calls,
-)
+from context_trials.harness.logs.log import COMPACTION, OTHER_CALLS, Log, LoggedCall, counted_call, read_calls
 from context_trials.harness.wire.codec import read_tool
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT
 
-AGENT = "openhands"
 STATE_FILE = "base_state.json"  # of a conversation's folder, beside events/
 COUNTS = ("model", "prompt_tokens", "cache_read_tokens", "cache_write_tokens", "completion_tokens")
 
@@ -59,11 +50,10 @@ def read_run(name: str, run: Json) -> Iterator[Log]:
 
 def read_events(name: str, events: Iterable[Any], metered: Iterable[LoggedCall] = ()) -> Iterator[Log]:
     reader = _EventReader(metered)
-    builder = reader.builder
-    builder.read_each(events, reader.read)
+    reader.read_each(events, reader.read)
     for call in reader.metered.values():  # such as a reply that could not be parsed
-        builder.add_side_call(call, OTHER_CALLS)
-    yield builder.finish(name, reader.system, tools=reader.tools, agent=AGENT)
+        reader.add_side_call(call, OTHER_CALLS)
+    yield reader.finish(name, reader.system, tools=reader.tools, agent="openhands")
 
 
 def _metered_calls(meter: Json, purpose: str = "") -> list[LoggedCall]:
@@ -77,9 +67,9 @@ def _metered_calls(meter: Json, purpose: str = "") -> list[LoggedCall]:
     return calls
 
 
-class _EventReader:
+class _EventReader(LogBuilder):
     def __init__(self, metered: Iterable[LoggedCall]) -> None:
-        self.builder = LogBuilder()
+        super().__init__()
         self.metered = dict(enumerate(metered))  # those that no event has claimed yet
         self.claimed = -1  # the number of the latest that one has
         self.system = MISSING
@@ -87,58 +77,56 @@ class _EventReader:
         self.response = ""  # the id of the newest
 
     def read(self, event: Json) -> None:
-        if "kind" in event:
-            self._read_new(event)
-        else:
-            self._read_old(event)
+        read = self._read_new if "kind" in event else self._read_old
+        read(event)
 
     def _read_old(self, event: Json) -> None:
-        builder, action, arguments = self.builder, event.get("action"), event.get("args") or {}
+        action, arguments = event.get("action"), event.get("args") or {}
         metadata = event.get("tool_call_metadata")
         if metadata and not action:
-            builder.add_result(metadata["tool_call_id"], event["content"], event["observation"] == "error")
+            self.add_result(metadata["tool_call_id"], event["content"], event["observation"] == "error")
         elif metadata:
             response = metadata["model_response"]
             if response["id"] != self.response:  # each action of a response carries all of it
-                (entry,) = builder.parse(CHAT, {**response["choices"][0]["message"], "role": "assistant"})
+                (entry,) = self.parse(CHAT, {**response["choices"][0]["message"], "role": "assistant"})
                 own = read_calls(response.get("usage"), response.get("model"), id=str(response["id"]))[-1]
                 self.response = response["id"]
-                builder.entries.append(replace(entry, call=self._call(response["id"], event, own)))
+                self.entries.append(replace(entry, call=self._call(response["id"], event, own)))
         elif action == "system":
             self.system = as_text(arguments["content"])
             self.tools = tuple(map(read_tool, arguments.get("tools") or ()))
         elif action == "message" and event["source"] == "user":
-            builder.add_user(arguments["content"])
+            self.add_user(arguments["content"])
         elif action == "message":
-            builder.add_reply(self._call("", event), arguments["content"])
+            self.add_reply(self._call("", event), arguments["content"])
         elif action == "condensation":
-            builder.add_user(arguments.get("summary") or MISSING, restart=True)
+            self.add_user(arguments.get("summary") or MISSING, restart=True)
 
     def _read_new(self, event: Json) -> None:
-        builder, kind, key = self.builder, event["kind"], event.get("llm_response_id") or ""
+        kind, key = event["kind"], event.get("llm_response_id") or ""
         if kind == "SystemPromptEvent":
             self.system = as_text(event["system_prompt"]["text"])
         elif kind == "MessageEvent" and event["source"] != "agent":
-            builder.add_user(text_of(event["llm_message"]["content"]))
+            self.add_user(text_of(event["llm_message"]["content"]))
         elif kind == "MessageEvent":
-            builder.add_reply(self._call(key, event), text_of(event["llm_message"]["content"]))
+            self.add_reply(self._call(key, event), text_of(event["llm_message"]["content"]))
         elif kind == "ActionEvent":
             used = event["tool_call"]
             call = tool_call(event["tool_call_id"], used["name"], used["arguments"])
             text, thinking = text_of(event.get("thought")), event.get("reasoning_content") or ""
-            if key and key == self.response and builder.entries[-1].call:  # another call of the same reply
-                builder.extend(Entry(Message("assistant", text, (call,))))
+            if key and key == self.response and self.entries[-1].call:  # another call of the same reply
+                self.extend_reply(text, [call])
             else:
-                builder.add_reply(self._call(key, event), text, [call], thinking)
+                self.add_reply(self._call(key, event), text, [call], thinking)
             self.response = key
         elif kind == "ObservationEvent":
             seen = event["observation"]
-            builder.add_result(event["tool_call_id"], text_of(seen["content"]), bool(seen.get("is_error")))
+            self.add_result(event["tool_call_id"], text_of(seen["content"]), bool(seen.get("is_error")))
         elif kind in ("AgentErrorEvent", "UserRejectObservation"):
-            builder.add_result(event["tool_call_id"], event.get("error") or event["rejection_reason"], True)
+            self.add_result(event["tool_call_id"], event.get("error") or event["rejection_reason"], True)
         elif kind == "Condensation":
-            builder.add_side_call(self._call(key, event), COMPACTION)
-            builder.add_user(event.get("summary") or MISSING, restart=True)
+            self.add_side_call(self._call(key, event), COMPACTION)
+            self.add_user(event.get("summary") or MISSING, restart=True)
 
     def _call(self, key: str, event: Json, own: LoggedCall | None = None) -> LoggedCall:
         """Before version 1, a reply with no tool call has no id. Its usage is then the next in order."""
@@ -148,4 +136,4 @@ class _EventReader:
         number = min(numbers, key=lambda n: bool(self.metered[n].purpose) != condenses, default=None)
         if number is not None:
             own, self.claimed = self.metered.pop(number), number
-        return replace(own or LoggedCall(), purpose="", at=self.builder.time(event.get("timestamp")))
+        return replace(own or LoggedCall(), purpose="", at=self.time(event.get("timestamp")))

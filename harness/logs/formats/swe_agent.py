@@ -9,8 +9,6 @@ from context_trials.harness.logs.formats.chat import ChatReader
 from context_trials.harness.logs.log import Log, counted_call
 from context_trials.harness.wire.content import Json
 
-AGENT = "swe-agent"
-
 
 def is_trajectory(record: Json) -> bool:
     return record.keys() >= {"history", "trajectory"} or record.keys() == {"attempts"}
@@ -37,10 +35,10 @@ def _read_attempt(name: str, attempt: Json) -> Log:
         else:
             reader.read({**message, "tool_call_id": (message.get("tool_call_ids") or [None])[0]})
 
-    reader.builder.read_each(_sent(attempt["history"], stats.get("api_calls")), read_message)
+    reader.read_each(_sent(attempt["history"], stats.get("api_calls")), read_message)
     sent, received, usd = (stats.get(key) for key in ("tokens_sent", "tokens_received", "instance_cost"))
     total = counted_call(model, sent, None, None, received, usd)
-    return reader.finish(name, agent=AGENT, total=total if total.usage else None)
+    return reader.to_log(name, agent="swe-agent", total=total if total.usage else None)
 
 
 def _sent(history: list[Json], calls: int | None) -> list[Json]:

@@ -1,13 +1,15 @@
-"""A replay's sentences and tables, for the terminal and the page alike. By default they quote no message."""
+"""A replay's sentences, tables and charts, for page and terminal. By default they quote no message."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import cycle
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from context_trials.harness.core.notices import dollars, first_few
 from context_trials.harness.logs.files import TORN
-from context_trials.harness.replay import charts
 from context_trials.harness.replay.recommendation import (
     MAX_UNFIT,
     Recommendation,
@@ -16,12 +18,18 @@ from context_trials.harness.replay.recommendation import (
     without_window,
 )
 from context_trials.harness.replay.results import Remark, ReplayResults
-from context_trials.harness.replay.spending import TOOL
+from context_trials.harness.replay.spending import MISS, TOOL
 from context_trials.harness.report import drawing
 from context_trials.harness.report.listing import MAX_ROWS, Listing
-from context_trials.harness.report.section import Section
+from context_trials.harness.report.section import Chart, Colours, Section
 from context_trials.harness.report.writing import sections_page
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_LOGS = 4
+PART_COLOURS = {TOOL: drawing.LAYERS[1], MISS: drawing.LAYERS[5], "": drawing.LAYERS[0]}  # by its first words
+DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))  # for the arms of one strategy
 MAX_ARMS = 8  # with more, those that changed nothing are left out
 MAX_TOOLS = 8
 MAX_BARS = 12
@@ -37,33 +45,29 @@ CAVEAT = (
 )
 
 
-def page(results: ReplayResults, show_text: bool) -> bytes:
+def replay_page(results: ReplayResults, show_text: bool) -> bytes:
     answer = Recommendation(results)
-    title = "What each strategy would have cost"
-    sections = [
-        *_answer_sections(answer),
-        Section(title, listings=[arms_listing(answer)], charts=charts.cost_against_risk(answer)),
-    ]
+    sections = [Section("What to try", answer.sentences, [CAVEAT], is_answer=True)]
+    sections += (Section(why, is_answer=True, command=command) for why, command in answer.commands.items())
+    caption = "Each point is a strategy at one window. Lower left is better."
+    chart = Chart("arms", "Simulated cost against risk", caption, partial(_draw_arms, answer))
+    title, charts = "What each strategy would have cost", [chart] if len(answer.usable) else []
+    sections.append(Section(title, listings=[arms_listing(answer)], charts=charts))
     if len(results.spending):
         finding = "The total is what the logs recorded. Its division among the parts is an estimate."
+        caption = "A token counts for its part each time it is sent. A miss is the extra over a cache read."
+        chart = Chart("parts", "Recorded cost by part", caption, partial(_draw_parts, results))
         folded = replace(parts_listing(results), detail=True)
-        chart = charts.cost_by_part(_parts(results, MAX_BARS))
         sections.append(Section("Where the money went", [finding], listings=[folded], charts=[chart]))
     listings = [_sessions_listing(answer, show_text), *_notes_listings(results)]
     sections.append(Section("Sessions", listings=listings))
-    intro, method = " ".join(overview(answer)), [METHOD, *footnotes(answer)]
+    intro, method = overview(answer), [METHOD, *footnotes(answer)]
     strategies = dict(zip(answer.arms["arm"].map(without_window), answer.arms["strategy"], strict=True))
     palette = drawing.colours(answer.arms["strategy"])
     return sections_page("Context Trials replay", intro, sections, [], method, strategies, palette)
 
 
-def _answer_sections(answer: Recommendation) -> Iterator[Section]:
-    yield Section("What to try", answer.sentences, [CAVEAT], is_answer=True)
-    for purpose, command in answer.commands.items():
-        yield Section(purpose, is_answer=True, command=command)
-
-
-def overview(answer: Recommendation) -> list[str]:
+def overview(answer: Recommendation) -> str:
     logs = answer.results.logs
     agents = [agent for agent in logs["agent"].unique() if agent]
     sentences = [
@@ -82,7 +86,7 @@ def overview(answer: Recommendation) -> list[str]:
         sentences.append(f"The simulation leaves out {counted(unpriced, 'log')} with no price.")
     if answer.results.refused:
         sentences.append(f"Skipped as unreadable or not a log: {len(answer.results.refused):,}.")
-    return sentences
+    return " ".join(sentences)
 
 
 def arms_listing(answer: Recommendation) -> Listing:
@@ -123,29 +127,23 @@ def parts_listing(results: ReplayResults, most: int | None = None) -> Listing:
 
 def _sessions_listing(answer: Recommendation, show_text: bool) -> Listing:
     results, pick = answer.results, answer.pick
-    logs = results.logs
+    logs = results.logs.set_index("file")
+    money = logs[["recorded_usd", "full_usd"]].set_axis(["recorded", "simulated as it ran"], axis=1)
     if pick:
-        rows = results.table[results.table["arm"] == pick["arm"]].set_index("file")
-        logs = logs.assign(pick=logs["file"].map(rows["cost_usd"].where(rows["stop_reason"] == "done")))
-    by_session = logs.groupby("session", sort=False)
-    money = [name for name in ("recorded_usd", "full_usd", "pick") if name in logs]
-    all_priced = by_session[money].count().eq(by_session.size(), axis=0)
-    sessions = by_session[money].sum(min_count=1).where(all_priced)
-    sessions = sessions.join(by_session[["calls", "full_weighted_tokens"]].sum())
-    sessions = sessions.join(by_session["peak_tokens"].max())
-    sessions = sessions.sort_values(["recorded_usd", "full_usd", "full_weighted_tokens"], ascending=False)
-    header = ["session", "recorded", "simulated as it ran"]
-    header += [f"simulated with {name_and_window(pick)}"] if pick else []
-    header += ["calls", "peak tokens"]
-    header += ["first request"] if show_text else []
-    cells = []
-    for name, session in sessions[:MAX_SESSIONS].to_dict("index").items():
-        costs = ["-" if pd.isna(session[key]) else dollars(session[key]) for key in money]
-        text = [results.requests[str(name)]] if show_text else []
-        counts = f"{session['calls']:,}", f"{session['peak_tokens']:,}"
-        cells.append([_short_name(str(name)), *costs, *counts, *text])
+        done = results.table[(results.table["arm"] == pick["arm"]) & (results.table["stop_reason"] == "done")]
+        money[f"simulated with {name_and_window(pick)}"] = done.set_index("file")["cost_usd"]
+    money = money.groupby(logs["session"], sort=False).agg(lambda usd: usd.sum(skipna=False))
+    totals = {"calls": "sum", "peak_tokens": "max", "full_weighted_tokens": "sum"}
+    sessions = money.join(logs.groupby("session").agg(totals))
+    by_cost = [*money.columns[:2], "full_weighted_tokens"]
+    sessions = sessions.sort_values(by_cost, ascending=False).head(MAX_SESSIONS)
+    cells = sessions[money.columns].map(lambda usd: "-" if pd.isna(usd) else dollars(usd))
+    cells[["calls", "peak tokens"]] = sessions[["calls", "peak_tokens"]].map("{:,}".format)
+    if show_text:
+        cells["first request"] = cells.index.map(results.requests.get)
+    cells = cells.rename(index=_short_name).reset_index()
     title = "The costliest sessions, each with its subagents"
-    return Listing(title, header, cells, ["session", "first request"])
+    return Listing(title, list(cells.columns), cells.to_numpy().tolist(), ["session", "first request"])
 
 
 def _notes_listings(results: ReplayResults) -> list[Listing]:
@@ -211,3 +209,84 @@ def gathered_notes(results: ReplayResults) -> Iterator[str]:
             names = [f"{_short_name(file)} ({detail})".removesuffix(" ()") for file, _, detail in remarks]
             yield f"{kind}: {first_few(names, 2)}"
     yield from results.impossible
+
+
+def _draw_arms(answer: Recommendation, figure: "Figure", colours: Colours) -> None:
+    from matplotlib.lines import Line2D
+
+    drawing.resize(figure, 8, 4.2)
+    axes = figure.subplots()
+    marks = {"as they ran": axes.axhline(0, color=drawing.BUILT_IN_COLOURS["full"], linewidth=1)}
+    arms = answer.usable.sort_index()
+    arms = arms.assign(risk=100 * arms["at_risk"] / max(answer.turns, 1), change=-100 * arms["saving"])
+    for strategy, points in arms.groupby("strategy", sort=False):
+        colour = colours[str(strategy)]
+        (marks[drawing.label(strategy)],) = axes.plot(points["risk"], points["change"], color=colour, lw=1.2)
+    for marker, (window, points) in zip(cycle(drawing.MARKERS), arms.groupby("window", dropna=False)):
+        fills = points["strategy"].map(colours).tolist()
+        axes.scatter(points["risk"], points["change"], 45, fills, marker=marker, zorder=3, clip_on=False)
+        if points["window"].notna().all():
+            marks[f"window of {window:,.0f}"] = Line2D([], [], color="grey", marker=marker, linestyle="")
+    axes.set(xlabel="turns at risk, %", ylabel="change in simulated cost, %")
+    axes.margins(0.08)
+    axes.set_xlim(left=0)
+    axes.grid(axis="y")
+    drawing.legend(figure, marks)
+
+
+def _draw_parts(results: ReplayResults, figure: "Figure", _: Colours) -> None:
+    parts = _parts(results, MAX_BARS)
+    names = list(map(str, parts.index))
+    (axes,) = drawing.arm_rows(figure, names)
+    colours = [
+        next(colour for start, colour in PART_COLOURS.items() if name.startswith(start)) for name in names
+    ]
+    bars = axes.barh(range(len(parts)), parts, 0.7, color=colours)
+    axes.bar_label(bars, [f"{usd / parts.sum():.0%}" for usd in parts], padding=3, size=9)
+    axes.margins(x=0.12)
+    axes.set_xlabel("recorded cost, $")
+
+
+def by_turn(results: ReplayResults) -> Chart:
+    """Context size and running cost. Of several windows, it shows the cheapest arm's, or the smallest."""
+    table, turns = results.table, results.turns
+    if table.groupby("file")["window"].nunique().max() > 1:
+        window = next(iter(Recommendation(results).usable["window"].dropna()), table["window"].min())
+        table = table[table["window"].isna() | (table["window"] == window)]
+    turns = turns[turns["arm"].isin(["full", *table["arm"]])]
+    sizes = turns[turns["arm"] == "full"].groupby("file", sort=False)["input_tokens"].sum()
+    files, logs = list(sizes.nlargest(MAX_LOGS).index), len(results.logs)
+    some = f", on the {len(files)} longest of {logs:,} logs" if len(files) < logs else ""
+    title = f"Simulated cost{some}. Replay cannot measure completion"
+    return Chart("replay", title, "", partial(_draw_logs, table, turns, files))
+
+
+def _draw_logs(
+    table: pd.DataFrame, turns: pd.DataFrame, files: list[str], figure: "Figure", palette: Colours
+) -> None:
+    drawing.resize(figure, 11, 0.8 + 2.7 * len(files))
+    strategies = pd.Series({"full": "full", **dict(zip(table["arm"], table["strategy"], strict=True))})
+    dashes = strategies.groupby(strategies).cumcount() % len(DASHES)
+    marks = {}
+    for name, (context, cost) in zip(files, figure.subplots(len(files), 2, squeeze=False), strict=True):
+        rows, own = table[table["file"] == name].set_index("arm"), turns[turns["file"] == name]
+        for arm, points in own.groupby("arm", sort=False):
+            bound = " (lower bound)" if rows["lower_bound"].get(arm) else ""
+            label = drawing.label(without_window(str(arm))) + bound
+            style = {"color": palette[strategies[str(arm)]], "ls": DASHES[dashes[str(arm)]], "lw": 1.3}
+            for axes, values in ((context, points["input_tokens"] / 1000), (cost, points["running_usd"])):
+                (marks[label],) = axes.plot(points["turn"], values, **style)
+                if rows["stop_reason"].get(arm, "done") != "done":
+                    (marks["stopped"],) = axes.plot(points["turn"].tail(1), values.tail(1), "kx")
+        for window in rows["window"].dropna().unique():
+            if window < 2 * own["input_tokens"].max():
+                marks["window"] = context.axhline(window / 1000, color="black", linestyle=":", linewidth=0.8)
+        context.set_title(drawing.label(_short_name(name), 70), loc="left")
+        for axes, unit in ((context, "context, thousand tokens"), (cost, "running cost, $")):
+            axes.set(xlabel="turn", ylabel=unit, ylim=(0, None))
+            axes.locator_params(nbins=5)
+            axes.locator_params(axis="x", integer=True)
+        if rows["full_usd"].isna().all():
+            cost.set_axis_off()
+            cost.text(0.5, 0.5, "no price known", ha="center", transform=cost.transAxes)
+    drawing.legend(figure, marks, below=True)
