@@ -14,7 +14,7 @@ import filelock
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines, private
-from context_trials.harness.core.files.outputs import refuse_outside_links
+from context_trials.harness.core.files.outputs import refuse_outside_links, refuse_to_overwrite
 from context_trials.harness.store.journal import Journal, JournalFile
 from context_trials.harness.store.migration import migrate_manifest
 from context_trials.harness.store.relaunch import merge_plans, price_old_calls, unpriced_models
@@ -89,12 +89,7 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """Refuse a place where a run would overwrite someone's files."""
-        if self.has_run:
-            self.manifest  # noqa: B018
-        elif self.path.is_file():
-            raise BadInput(f"out: {self.path} is a file")
-        elif self.path.exists() and any(not entry.name.startswith(".") for entry in self.path.iterdir()):
-            raise BadInput(f"out: {self.path} holds other files and is not a run folder")
+        refuse_to_overwrite("out", self.path, lambda _: self.has_run and bool(self.manifest))
 
     @contextmanager
     def launched(

@@ -177,6 +177,14 @@ def mini_swe_agent_on_responses():
     return mini_swe_agent(responses=True)
 
 
+def plain_messages():
+    messages = [USER]
+    for c in CALLS:
+        messages.append(c.response["choices"][0]["message"] | {"usage": c.response["usage"], "model": MODEL})
+        messages.append({"role": "tool", "tool_call_id": c.id, "content": c.result})
+    return save(messages, "log.jsonl")
+
+
 def swe_agent():
     history = [USER]
     for c in CALLS:
@@ -190,4 +198,4 @@ def swe_agent():
 
 
 WRITERS = [claude_code, codex, early_codex, gemini_cli, opencode_export, opencode_database, atif, swe_agent]
-WRITERS += [openhands_0, openhands_1, mini_swe_agent, mini_swe_agent_on_responses]
+WRITERS += [openhands_0, openhands_1, mini_swe_agent, mini_swe_agent_on_responses, plain_messages]
