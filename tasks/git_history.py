@@ -11,10 +11,8 @@ from typing import Literal
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
-from context_trials.harness.core.files.git import READING_GIT, reading_variables
-from context_trials.harness.core.files.gitignore import ignored_by, is_key_file
+from context_trials.harness.core.files.git import git, ignored_by, is_key_file
 from context_trials.harness.core.pins import current_pins, pin_name
-from context_trials.harness.core.process import program_output
 from context_trials.harness.core.settings import digest
 from context_trials.tasks.trees import File, overlay, write_tree
 
@@ -45,7 +43,7 @@ class Repository:
         path = path.expanduser().resolve()
         nearest = next(place for place in (path, *path.parents) if place.is_dir())
         try:
-            steps_up = cls(nearest, nearest).git("rev-parse", "--show-cdup").decode().strip()
+            steps_up = git(nearest, "rev-parse", "--show-cdup").decode().strip()
         except BadInput as error:
             if nearest != path:
                 raise BadInput(_NO_FOLDER.format(path)) from None
@@ -63,11 +61,11 @@ class Repository:
 
     @property
     def is_shallow(self) -> bool:
-        return self.git("rev-parse", "--is-shallow-repository").strip() == b"true"
+        return git(self.top, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
     def find(self, revision: str) -> str | None:
         try:
-            found = self.git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+            found = git(self.top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         except BadInput:
             return None
         return found.decode().strip()
@@ -75,7 +73,7 @@ class Repository:
     def is_in(self, revision: str) -> bool:
         """Whether that commit exists, and has the folder."""
         sha = self.find(revision)
-        return bool(sha and (not self.prefix or self.git("ls-tree", sha, "--", *self.pathspec)))
+        return bool(sha and (not self.prefix or git(self.top, "ls-tree", sha, "--", *self.pathspec)))
 
     def history(self, revision: str | None, source: str, setting: str) -> "History":
         """Up to `revision`, by default HEAD, or up to the commit that it stood for when the run began.
@@ -113,7 +111,7 @@ class Repository:
     def entries(self, sha: str, *pathspec: str) -> Entries:
         """A commit's files, by their paths from the top, and without its submodules."""
         entries = {}
-        for line in self.git("ls-tree", "-r", "-z", sha, "--", *pathspec).split(b"\0")[:-1]:
+        for line in git(self.top, "ls-tree", "-r", "-z", sha, "--", *pathspec).split(b"\0")[:-1]:
             details, _, path = line.partition(b"\t")
             mode, kind, blob = details.split()
             name = PurePosixPath(os.fsdecode(path))
@@ -124,7 +122,7 @@ class Repository:
     def read(self, entries: Entries) -> dict[str, File]:
         """`git archive` would drop `export-ignore` tests."""
         wanted = b"".join(blob + b"\n" for _, blob in entries.values())
-        contents = io.BytesIO(self.git("cat-file", "--batch", stdin=wanted))
+        contents = io.BytesIO(git(self.top, "cat-file", "--batch", stdin=wanted))
         tree = {}
         for name, (mode, _) in entries.items():
             size = contents.readline().split()[-1]
@@ -132,10 +130,6 @@ class Repository:
                 raise BadInput(f"the repository {self.top} lacks {name}. Clone it without --filter")
             tree[name] = File(contents.read(int(size) + 1)[:-1], _KINDS.get(mode, "plain"))
         return tree
-
-    def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        argv = [*READING_GIT, "-C", str(self.top), *arguments]
-        return program_output(argv, stdin, env=reading_variables())
 
 
 @dataclass(frozen=True)
@@ -151,11 +145,11 @@ class History:
 
     def commits(self, count: int) -> list[Commit]:
         """Newest first and without merges. No commit is listed after one of its ancestors."""
-        git, pathspec = self.repository.git, self.repository.pathspec
+        top, pathspec = self.repository.top, self.repository.pathspec
         order = "--no-merges", "--topo-order", f"--max-count={count}", "--full-history"
-        listed = git("rev-list", *order, self.newest, "--", *pathspec)
+        listed = git(top, "rev-list", *order, self.newest, "--", *pathspec)
         options = ("--stdin", "--always", "-r", "--name-only", "-z", "--format=%x01%H %P%x00%B")
-        records = b"\0" + git("diff-tree", *self._diff_options, *options, stdin=listed)
+        records = b"\0" + git(top, "diff-tree", *self._diff_options, *options, stdin=listed)
         commits = []
         for record in records.split(b"\0\1")[1:]:
             hashes, message, *paths = record.split(b"\0")
@@ -187,7 +181,7 @@ class History:
         pathspec = [f":(literal){prefix}{name}" for name in paths]
         pathspec += [f":(exclude,literal){prefix}{name}" for name in private if name.startswith(folders)]
         options = *self._diff_options, "--patch", "--binary"
-        return self.repository.git("diff-tree", *options, before, after, "--", *pathspec)
+        return git(self.repository.top, "diff-tree", *options, before, after, "--", *pathspec)
 
     def cache_key(self, sha: str, *others: str) -> str:
         """Names what is made from a commit's files, and from those of `others` that it determines."""
@@ -226,7 +220,7 @@ class History:
     def _checked_out(self) -> tuple[set[str], dict[str, bytes]]:
         """HEAD stands in for what a bare repository or a sparse checkout lacks."""
         tracked, rules = self._tracked_and_rules(self.repository.find("HEAD") or self.newest)
-        index = self.repository.git("ls-files", "-z").split(b"\0")[:-1]
+        index = git(self.repository.top, "ls-files", "-z").split(b"\0")[:-1]
         return set(map(os.fsdecode, index)) or tracked, rules
 
     @cached_property
@@ -241,8 +235,8 @@ class History:
     @cached_property
     def _excludes(self) -> bytes:
         """The rules that are never committed: `core.excludesFile`, and then `.git/info/exclude`."""
-        git, top = self.repository.git, self.repository.top
-        named = git("config", "--type=path", "--default=", "core.excludesFile")
-        own = git("rev-parse", "--git-path", "info/exclude")
+        top = self.repository.top
+        named = git(top, "config", "--type=path", "--default=", "core.excludesFile")
+        own = git(top, "rev-parse", "--git-path", "info/exclude")
         files = (top / os.fsdecode(line.removesuffix(b"\n")) for line in (named, own))
         return b"\n".join(file.read_bytes() for file in files if file.is_file())

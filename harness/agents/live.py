@@ -15,6 +15,7 @@ from context_trials.harness.agents.recipe import Recipe
 from context_trials.harness.agents.session import AgentCall, RequestPacker, StoredRequest, StoredStep
 from context_trials.harness.agents.translation import Translator
 from context_trials.harness.core.errors import BadInput, Halt, ProviderError, SandboxError
+from context_trials.harness.core.machine import MachineWatch
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
 from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, Output, stopping
@@ -23,7 +24,6 @@ from context_trials.harness.core.settings import digest
 from context_trials.harness.models.provider import bare_name
 from context_trials.harness.models.raw_client import Passthrough
 from context_trials.harness.proxy.interceptor import conversation_name
-from context_trials.harness.sandboxes.watch import MachineWatch
 from context_trials.harness.wire import sse
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json

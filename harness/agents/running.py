@@ -25,10 +25,10 @@ from context_trials.harness.agents.workspace_diff import (
     times_since,
 )
 from context_trials.harness.core.errors import Stop
+from context_trials.harness.core.machine import MachineWatch
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.workspace import Workspace
-from context_trials.harness.sandboxes.watch import MachineWatch
 
 CACHE = ".cache"  # programs make these again, and a compiler's can be far larger than all the rest
 NOT_SAVED = "A step of the agent's changed too much to save. If interrupted, its episode repeats that step."

@@ -11,9 +11,9 @@ from typing import Literal
 from urllib.parse import quote, unquote_to_bytes
 
 from context_trials.harness.core.errors import SandboxError
+from context_trials.harness.core.machine import is_machine_error
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.workspace import Workspace, remove_path
-from context_trials.harness.sandboxes.watch import OTHER_ERRORS
 
 MAX_DIFF_BYTES = 50_000_000  # before compression
 Snapshot = Mapping[str, tuple[int, ...]]  # by path: its mode, and what shows that its content changed
@@ -87,7 +87,7 @@ def apply_diff(diff: Diff, workspace: Workspace) -> None:
 
 def _unless_locked(error: OSError) -> None:
     """An agent can lock a file or make its path too long. A fault of the machine must not pass for that."""
-    if error.errno in OTHER_ERRORS:
+    if is_machine_error(error):
         raise error
 
 

@@ -88,9 +88,13 @@ def awaited(future: Future[T]) -> T:
 
 
 def program_output(
-    argv: Sequence[str], stdin: bytes = b"", failure: type[Exception] = BadInput, **options: Any
+    argv: Sequence[str],
+    stdin: bytes = b"",
+    failure: type[Exception] = BadInput,
+    statuses: Sequence[int] = (0,),
+    **options: Any,
 ) -> bytes:
-    """What a tool such as git or tar prints. `options` are those of `subprocess.run`."""
+    """What a tool such as git or tar prints, if it exits with one of `statuses`. `options` go to `subprocess.run`."""
     name = Path(argv[0]).name
     try:
         with machine_faults():
@@ -103,6 +107,7 @@ def program_output(
         raise Halt("interrupted")
     if done.returncode:
         check_own_program(name, done.returncode, done.stderr)
+    if done.returncode not in statuses:
         raise failure(f"{name} failed: {' '.join(done.stderr.decode(errors='replace').split())[:300]}")
     return bytes(done.stdout)
 

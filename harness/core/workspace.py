@@ -1,7 +1,6 @@
 """A task's folder, and the interface of the sandboxes that run commands in it."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,12 +13,12 @@ from context_trials.harness.core.errors import SandboxError
 from context_trials.harness.core.files.folder import Folder as Folder
 from context_trials.harness.core.files.remove import remove_path as remove_path
 from context_trials.harness.core.machine import (
-    check_own_program,
+    MachineWatch,
     examine_failure,
     machine_faults,
 )
-from context_trials.harness.core.process import Output
-from context_trials.harness.core.settings import INCIDENTAL, settings
+from context_trials.harness.core.process import Output, program_output
+from context_trials.harness.core.settings import INCIDENTAL, digest, settings
 from context_trials.harness.core.tool import ToolError
 
 MOUNT = "/workspace"  # where a sandboxed command finds the workspace
@@ -84,6 +83,12 @@ class Sandbox:
         """The folders of this machine in which a command finds programs."""
         return ""
 
+    def programs(self) -> str:
+        """A hash that changes when one is installed or removed."""
+        folders = self.env.get("PATH", self.search_path).split(os.pathsep)
+        readable = [Path(folder) for folder in folders if os.access(folder, os.R_OK)]
+        return digest(*sorted(program.name for folder in readable for program in folder.glob("*")))
+
     def variables(self, path: str, home: str) -> dict[str, str]:
         """A command's whole environment. Nothing is inherited, so no key is."""
         return {"PATH": path, "HOME": home, "LANG": "C.UTF-8", "PAGER": "cat", "TERM": "dumb", **self.env}
@@ -109,11 +114,14 @@ class Workspace:
     sandbox: Sandbox
     layout: Layout
     toolchain: Toolchain
+    machine: MachineWatch | None = None  # in an episode, it is told how each command ended
 
     def run(self, command: str, timeout: float | None = None) -> Output:
         output = self.sandbox.run(command, self, timeout or self.sandbox.timeout)
         if output.status:
             examine_failure(output.status, output.data, self.scratch)
+        if self.machine:
+            self.machine.command_ended(output.status, output.data)
         return output
 
     def moved_to(self, folder: Path) -> "Workspace":
@@ -125,8 +133,7 @@ class Workspace:
         copy = self.moved_to(folder)
         for original, target in ((self.root, copy.root), (self.scratch, copy.scratch)):
             argv = ["cp", "-a", str(original), str(target)]
-            done = subprocess.run(argv, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
-            check_own_program("cp", done.returncode, done.stderr)
+            program_output(argv, failure=SandboxError, statuses=(0, 1), env=os.environ | {"LC_ALL": "C"})
         return copy
 
     def shell(self, command: str) -> list[str]:
@@ -172,6 +179,11 @@ def temporary_folder() -> Iterator[Path]:
         yield folder
     finally:
         remove_path(folder)
+
+
+def unlock(folder: Path) -> None:
+    """Make all that an agent or an install has left there ours to read and change."""
+    program_output(["chmod", "-R", "u+rwX", str(folder)], failure=SandboxError)
 
 
 def walk(folder: Path) -> Iterator[Path]:

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Halt, NotRecorded, SandboxError, Stop, short_traceback
+from context_trials.harness.core.machine import MachineWatch
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Reply
 from context_trials.harness.core.secrets import Secrets
@@ -37,7 +38,6 @@ from context_trials.harness.episode.checks import (
 )
 from context_trials.harness.episode.git_actions import GIT_ACTIONS, worktree_of
 from context_trials.harness.episode.grading import Graded, describe_expected, grade_step
-from context_trials.harness.sandboxes.watch import MachineWatch
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Outline, StepOutline
 
@@ -142,7 +142,8 @@ class Environment:
             self.cleanup.enter_context(self.machine.watching())
             try:
                 opened = self.cleanup.enter_context(sandbox.open(self._live.task.layout))
-                self._workspace = self.machine.watched(opened)
+                self.machine.own_folders.append(opened.root.parent)
+                self._workspace = replace(opened, machine=self.machine)
                 self._watch_tests(self._workspace, None)
             except (Stop, Halt):
                 raise

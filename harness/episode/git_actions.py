@@ -7,7 +7,7 @@ of the workspace, because `git worktree add` would leave out build products and 
 import shutil
 
 from context_trials.harness.core.errors import Halt, SandboxError
-from context_trials.harness.core.files.git import Repository
+from context_trials.harness.core.files.git import OwnRepository
 from context_trials.harness.core.programs import how_to_install
 from context_trials.harness.core.tool import Tool, schema
 from context_trials.harness.core.workspace import Workspace, remove_path
@@ -43,7 +43,7 @@ def _open_worktree(workspace: Workspace) -> str:
 
 def _commit_worktree(workspace: Workspace, branch: str) -> str:
     store = _repository(workspace).store
-    _commit(Repository(store, worktree_of(workspace).root), branch, parent="base")
+    _commit(OwnRepository(store, worktree_of(workspace).root), branch, parent="base")
     return ""
 
 
@@ -63,19 +63,19 @@ def _merge(workspace: Workspace, branch: str) -> str:
     return ""
 
 
-def _repository(workspace: Workspace) -> Repository:
+def _repository(workspace: Workspace) -> OwnRepository:
     if not shutil.which("git"):
         raise Halt(f"this strategy needs git. {how_to_install('git')}, and run the same command again")
-    return Repository(workspace.root.with_name("history.git"), workspace.root)
+    return OwnRepository(workspace.root.with_name("history.git"), workspace.root)
 
 
-def _stage(git: Repository, parent: str | None) -> None:
+def _stage(git: OwnRepository, parent: str | None) -> None:
     """Make the index hold the files as they stand. An ignored file counts only if `parent` has it."""
     git("read-tree", parent or "--empty")
     git.stage(git.listed("--modified") + git.listed("--others"))
 
 
-def _commit(git: Repository, branch: str, parent: str | None = None) -> None:
+def _commit(git: OwnRepository, branch: str, parent: str | None = None) -> None:
     _stage(git, parent)
     tree = git("write-tree").decode().strip()
     commit = git("commit-tree", tree, "-m", branch, *(("-p", parent) if parent else ()))

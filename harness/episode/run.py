@@ -9,6 +9,7 @@ from context_trials.harness.agents.loop import Loop
 from context_trials.harness.context.meter import OVERSIZED, Meter, Models
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Overflow, ProviderError, Stop, StrategyError, short_traceback
+from context_trials.harness.core.machine import MachineWatch, RunAgain
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter, Reply
 from context_trials.harness.core.secrets import Secrets
@@ -21,7 +22,6 @@ from context_trials.harness.episode.environment import Environment, World
 from context_trials.harness.episode.git import JournalledGit
 from context_trials.harness.episode.git_actions import save_start_of_step
 from context_trials.harness.episode.outside import OutsideLoop, RecoveredHistory
-from context_trials.harness.sandboxes.watch import MachineWatch, RunAgain
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import ArmRecord, Episode, Outline, StepOutcome, Trace
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.machine import check_disk, examine_failure, examining_failures
 from context_trials.harness.core.notices import notify
-from context_trials.harness.core.process import Output, program_output, run_process
+from context_trials.harness.core.process import Output, run_process
 from context_trials.harness.core.programs import advice_on_missing, require
-from context_trials.harness.core.workspace import MOUNT, Sandbox, temporary_folder
+from context_trials.harness.core.workspace import MOUNT, Sandbox, temporary_folder, unlock
 from context_trials.harness.sandboxes.bubblewrap import SYSTEM_PATH, Bubblewrap, bare_system, is_system
 from context_trials.harness.sandboxes.docker import Docker
 from context_trials.harness.sandboxes.host import Host
@@ -184,7 +184,7 @@ def _blank_secrets(folder: Path, registries: Registries) -> None:
     """Package managers note where each package came from, and build scripts save their environment."""
     if not registries.secrets:
         return
-    program_output(["chmod", "-R", "u+rwX", str(folder)])
+    unlock(folder)
     for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in names):
             if file.is_symlink() or not file.is_file() or not file.stat().st_size:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import Halt, SandboxError
-from context_trials.harness.core.files.cache import cache_root
-from context_trials.harness.core.findings import cached_finding
+from context_trials.harness.core.files.cache import cache_root, cached_finding
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.programs import advice_on_missing

@@ -1,13 +1,12 @@
 """A coding session's workspace: how each step finds it, and the clean one in which tests are run."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, remove_path
+from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, remove_path, unlock
 from context_trials.tasks.coding import pytest_run
 from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.installed_copies import package_names, system_copies
@@ -60,7 +59,7 @@ class SessionLayout(Layout):
     def begin_step(self, workspace: Workspace, step: int) -> None:
         if not 0 < step < len(self.starts):
             return
-        subprocess.run(["chmod", "-R", "u+rwX", str(workspace.root)], check=True)
+        unlock(workspace.root)
         previous = self.start_of(step - 1)
         notes = {
             name: file

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.findings import cached_finding
+from context_trials.harness.core.files.cache import cached_finding
 from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.settings import fingerprint, settings
@@ -125,7 +125,7 @@ class CodingSuite(Suite):
 def remembered(find: Callable[[], Any], sandbox: Sandbox, *depends_on: object) -> Any:
     """The JSON data that `find` returns, from the user's cache after the first time."""
     key = fingerprint(CACHE_VERSION, replace(sandbox, timeout=1, check_timeout=1), *depends_on)
-    return cached_finding(f"coding/findings/{key}.json", find, sandbox)
+    return cached_finding(f"coding/findings/{key}.json", find, sandbox.programs)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.files.gitignore import is_key_file, not_ignored
+from context_trials.harness.core.files.git import is_key_file, not_ignored
 from context_trials.harness.core.files.text import read_text
 from context_trials.tasks.hub import load_dataset
 from context_trials.tasks.releases import source_release

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from context_trials.harness.core.files.git import ATTRIBUTES, Repository, run_program
-from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, walk
+from context_trials.harness.core.errors import SandboxError
+from context_trials.harness.core.files.git import ATTRIBUTES, OwnRepository
+from context_trials.harness.core.process import program_output
+from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, unlock, walk
 
 MAX_NEW_FILE_BYTES = 5_000_000  # a larger new file is a by-product, and is left out of the patch
 
@@ -39,18 +41,17 @@ class Checkout(Layout):
 
     def fill(self, workspace: Workspace) -> None:
         # Several times as fast as shutil, on ten thousand files.
-        run_program(
-            ["cp", "-a", f"{self.origin.snapshot(workspace.sandbox)}/.", str(workspace.root)], Path("/")
-        )
+        snapshot = self.origin.snapshot(workspace.sandbox)
+        program_output(["cp", "-a", f"{snapshot}/.", str(workspace.root)], failure=SandboxError)
 
 
 def freeze(folder: Path) -> None:
     """Replace whatever history a folder has with one commit of its files as they stand."""
-    run_program(["chmod", "-R", "u+rwX", "."], folder)
+    unlock(folder)
     with tempfile.TemporaryDirectory() as aside:
         if (folder / ".git").exists():
             shutil.move(folder / ".git", aside)
-        git = Repository(folder / ".git", folder)
+        git = OwnRepository(folder / ".git", folder)
         if (index := Path(aside, ".git", "index")).exists():  # build products that it ignores stay ignored
             names = git("ls-files", "-z", GIT_INDEX_FILE=str(index)).split(b"\0") + git.listed("--others")
         else:
@@ -66,7 +67,7 @@ def capture(snapshot: Path, root: Path) -> str:
     """All that differs between the snapshot and the workspace, as a patch that `git apply` takes."""
     start = (snapshot / ".git/refs/heads/main").read_text().strip()
     with tempfile.TemporaryDirectory() as private:
-        git = Repository(Path(private), root)
+        git = OwnRepository(Path(private), root)
         Path(private, "objects/info/alternates").write_bytes(bytes(snapshot / ".git/objects"))
         git("read-tree", start)
         new = [n for n in git.listed("--others") if git.path(n).lstat().st_size <= MAX_NEW_FILE_BYTES]

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from context_trials.harness.core.errors import BadInput, SandboxError
-from context_trials.harness.core.files.cache import cached
-from context_trials.harness.core.findings import cached_finding
+from context_trials.harness.core.files.cache import cached, cached_finding
 from context_trials.harness.core.machine import KILLED, MachineFault
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.programs import advice_on_missing
@@ -81,7 +80,7 @@ class Release:
         try:
             toolchain(self.recipe, sandbox)
             self.snapshot(sandbox)
-            proof = cached_finding(f"swebench/proofs/{name}.json", prove, sandbox)
+            proof = cached_finding(f"swebench/proofs/{name}.json", prove, sandbox.programs)
         except (BadInput, SandboxError, OSError) as error:  # may be temporary, so it is not cached
             raise Unusable(str(error)) from error
         if "reason" in proof:

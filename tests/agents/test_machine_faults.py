@@ -14,8 +14,8 @@ import pytest
 from outside_agents import shell, tiny_agent, write_session
 from scripted import table
 
+from context_trials.harness.core import machine
 from context_trials.harness.core.workspace import Workspace
-from context_trials.harness.sandboxes import watch
 
 pytestmark = pytest.mark.needs("bwrap")
 BOTH = pytest.mark.parametrize("agent", [[], tiny_agent()], ids=["our loop", "outside agent"])
@@ -103,7 +103,7 @@ def test_a_disk_that_was_full_for_a_moment_is_an_error_and_is_forgotten(
 
 @BOTH
 def test_an_agent_that_fills_the_disk_itself_is_scored(run, server, agent, full_while, monkeypatch):
-    monkeypatch.setattr(watch, "MAX_OWN_BYTES", 1_000_000)
+    monkeypatch.setattr(machine, "MAX_OWN_BYTES", 1_000_000)
     full_while("large")
     server.script = running("head -c 2M /dev/zero > part; mv part large")
     assert run(*agent, *write_session(1))["none"]["success"] == "0"
@@ -126,7 +126,7 @@ def test_an_agent_cannot_fake_a_fault(run, server, agent, command):
 
 @BOTH
 def test_a_kill_for_memory_is_an_error(run, server, agent, monkeypatch):
-    monkeypatch.setattr(watch, "own_memory_kills", lambda: len([*Path("tmp").glob("*/workspace/started")]))
+    monkeypatch.setattr(machine, "memory_kills", lambda: len([*Path("tmp").glob("*/workspace/started")]))
     server.script = running("touch started")
     row = run(*agent, *write_session(1), status=1)["none"]
     assert (row["success"], "out of memory" in row["detail"]) == ("", True)

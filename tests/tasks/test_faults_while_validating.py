@@ -99,7 +99,7 @@ def test_check_stops_on_a_full_disk_with_one_line(cli, monkeypatch):
     Path("tasks.yaml").write_text("- {id: a, prompt: Go., check: test -f done, solution: touch done}\n")
     words = "check", "tasks=file", "tasks.path=tasks.yaml", "sandbox=host"
     with monkeypatch.context() as patch:
-        patch.setattr(machine, "FULL_BYTES", float("inf"))
+        patch.setattr(machine, "MIN_FREE_BYTES", float("inf"))
         status, _, error = cli(*words)
     assert status == 1 and "is full. Make room" in error.splitlines()[-1]
     assert cli(*words)[0] == 0

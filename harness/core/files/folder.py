@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from context_trials.harness.core.files.gitignore import is_key_file, not_ignored
+from context_trials.harness.core.files.git import is_key_file, not_ignored
 from context_trials.harness.core.files.outputs import read_marker, report_files
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.core.settings import INCIDENTAL, digest
