@@ -14,7 +14,7 @@ from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.files.git import git, ignored_by, is_key_file
 from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import digest
-from context_trials.tasks.trees import File, overlay, write_tree
+from context_trials.harness.core.workspace_state import File, overlay, write_tree
 
 _KINDS: dict[bytes, Literal["executable", "link"]] = {b"100755": "executable", b"120000": "link"}
 _PLAIN_DIFF = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")

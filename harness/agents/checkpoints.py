@@ -15,9 +15,9 @@ from itertools import count
 from pathlib import Path
 
 from context_trials.harness.agents.session import StoredStep
-from context_trials.harness.agents.workspace_diff import Diff, apply_diff, path_of
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.workspace import Workspace, remove_path
+from context_trials.harness.core.workspace_state import Diff, apply_diff, path_of
 from context_trials.harness.store.schema import dump, load
 
 MAX_CHECKPOINT_BYTES = 200_000_000  # of one step's changes to HOME, and again to /tmp, before compression

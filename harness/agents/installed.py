@@ -9,7 +9,8 @@ from pathlib import Path
 
 from context_trials.harness.agents.recipe import Recipe
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.sandboxes.bubblewrap import SYSTEM
+from context_trials.harness.sandboxes.bubblewrap import is_system
+from context_trials.harness.sandboxes.toolchains import installation, virtualenv_of
 
 PACKAGE_FOLDERS = ("site-packages", "dist-packages", "node_modules", "_vendor")
 
@@ -55,16 +56,18 @@ def find_installed(recipe: Recipe) -> InstalledAgent:
         if not folder.exists():
             raise BadInput(f"agent.readable: {folder} does not exist")
     for path in found:
-        readable += _installation(path)
+        readable += installation(path, for_agent=True)
     named = [
         Path(word)
         for word in words
         if word.startswith("/") and os.access(word, os.R_OK) and Path(word).is_file()
     ]
     readable += [file for file in named if not any(map(file.is_relative_to, readable))]
-    own = [path for path in dict.fromkeys(readable) if not any(map(path.is_relative_to, SYSTEM))]
+    own = [path for path in dict.fromkeys(readable) if not is_system(path)]
     main, needed = found[0], {path.name: path.resolve() for path in found[1:]}
-    return InstalledAgent(recipe, main.name, main if _in_venv(main) else main.resolve(), needed, tuple(own))
+    return InstalledAgent(
+        recipe, main.name, main if virtualenv_of(main) else main.resolve(), needed, tuple(own)
+    )
 
 
 def _words(command: str) -> list[str]:
@@ -82,23 +85,3 @@ def _find(program: str, otherwise: str) -> Path:
     if found is None:
         raise BadInput(otherwise)
     return Path(found).parent.resolve() / Path(found).name
-
-
-def _in_venv(program: Path) -> bool:
-    return (program.parent.parent / "pyvenv.cfg").is_file()
-
-
-def _installation(program: Path) -> list[Path]:
-    """An npm folder, a virtual environment with its Python, a Python, or else the one file."""
-    real = program.resolve()
-    for folder in reversed(real.parents):
-        if folder.name == "node_modules":
-            return [folder]
-    for path in (program, real):
-        if _in_venv(path):
-            python = path.with_name("python")
-            # The link may go through another name of the same installation, as uv's do.
-            links = [link.readlink() for link in path.parent.glob("python*") if link.is_symlink()]
-            bases = [target.parent.parent for target in (python.resolve(), *links) if target.is_absolute()]
-            return [path.parent.parent, *(base for base in bases if base != Path("/"))]
-    return [real.parent.parent] if real.match("bin/python*") else [real]

@@ -18,7 +18,7 @@ from context_trials.harness.core.errors import BadInput, Halt, ProviderError, Sa
 from context_trials.harness.core.machine import MachineWatch
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import Counter, Reply
-from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, Output, stopping
+from context_trials.harness.core.process import MAX_BYTES, POLL_SECONDS, stopping
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.models.provider import bare_name
@@ -93,7 +93,7 @@ class LiveAgent:
         if status is not None and status < 0:
             raise SandboxError(f"the agent's sandbox was ended from outside, by signal {-status}")
         if killed or status:
-            self._machine.command_ended(Output(b"", status, killed))
+            self._machine.command_ended(status)
             self._machine.raise_any_fault()
             if not self.requests and not self._given_up:
                 said = " ".join([*self.warnings, process.last_words])

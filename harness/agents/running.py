@@ -16,7 +16,12 @@ from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.live import LiveAgent
 from context_trials.harness.agents.process import agent_process
 from context_trials.harness.agents.session import RequestPacker, StoredStep
-from context_trials.harness.agents.workspace_diff import (
+from context_trials.harness.core.errors import Stop
+from context_trials.harness.core.machine import MachineWatch
+from context_trials.harness.core.notices import notify
+from context_trials.harness.core.secrets import Secrets
+from context_trials.harness.core.workspace import Workspace
+from context_trials.harness.core.workspace_state import (
     Change,
     Snapshot,
     apply_diff,
@@ -24,11 +29,6 @@ from context_trials.harness.agents.workspace_diff import (
     snapshot,
     times_since,
 )
-from context_trials.harness.core.errors import Stop
-from context_trials.harness.core.machine import MachineWatch
-from context_trials.harness.core.notices import notify
-from context_trials.harness.core.secrets import Secrets
-from context_trials.harness.core.workspace import Workspace
 
 CACHE = ".cache"  # programs make these again, and a compiler's can be far larger than all the rest
 NOT_SAVED = "A step of the agent's changed too much to save. If interrupted, its episode repeats that step."

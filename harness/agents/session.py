@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from context_trials.harness.agents.workspace_diff import Diff
+from context_trials.harness.core.workspace_state import Diff
 from context_trials.harness.wire.content import Json
 
 

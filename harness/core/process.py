@@ -94,7 +94,7 @@ def program_output(
     statuses: Sequence[int] = (0,),
     **options: Any,
 ) -> bytes:
-    """What a tool such as git or tar prints, if it exits with one of `statuses`. `options` go to `subprocess.run`."""
+    """What a tool such as git or tar prints. It must exit with one of `statuses`."""
     name = Path(argv[0]).name
     try:
         with machine_faults():

@@ -2,17 +2,25 @@
 
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from context_trials.harness.core.matching import mentions
 from context_trials.harness.core.process import Output
-from context_trials.harness.core.testing_files import BUILD_FILES, TEST_HOOKS, TEST_PATH
+from context_trials.harness.core.testing_files import (
+    is_protected,
+    is_test_file,
+    modules_of,
+    steers_runner,
+    takes_over_python,
+)
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Workspace, remove_path, temporary_folder
+from context_trials.harness.core.workspace_state import Changes, File, Tree, read_file, scan, write_file
 
 OUTPUT_CHARS = 2000  # of a check's output that are kept
 MAX_TEST_BYTES = 1_000_000  # a larger file is data, and is not watched
@@ -23,7 +31,7 @@ _CHECK_NAME = re.compile(
 _ASKS_FOR_TESTS = re.compile(
     r"\b(add|write|update|adjust|change|rename|remove|delete|migrate)\s+(\S+\s+){0,3}tests?\b", re.I
 )
-_NOT_WATCHED = re.compile(r"(^|/)(__pycache__|node_modules|site-packages|\.pytest_cache)/")
+_NOT_WATCHED = (".git", "__pycache__", "node_modules", "site-packages", ".pytest_cache")
 _SCRIPT = re.compile(
     r"(?:^|[\s;&|(/])(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl|source)\s+(?:-\w+\s+)*['\"]?([\w./-]+)"
     r"|(?:^|[;&|(\n])\s*([\w.-]*/[\w./-]+)"
@@ -43,9 +51,37 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Original:
-    data: bytes
-    mode: int
+class GivenTests:
+    """The tests and the check's scripts, as the task gave them."""
+
+    files: Tree = field(default_factory=dict)
+    names: frozenset[str] = frozenset()  # of all the files that it gave
+
+    def with_given(
+        self, workspace: Workspace, names: Iterable[str] | None, scripts: set[str]
+    ) -> "GivenTests":
+        """The task has just written or removed `names`. None stands for all of the workspace."""
+        given = set(_file_names(workspace) if names is None else names)
+        files = {name: file for name, file in self.files.items() if name not in given}
+        for name in sorted(given):
+            watched = is_protected(name) or is_test_script(name) or _is_run(name, scripts)
+            if watched and (file := _read(workspace, name)):
+                files[name] = file
+        return GivenTests(files, self.names | given)
+
+    def changed_in(self, workspace: Workspace) -> list[str]:
+        """Those that differ now, and new files that take effect by being there."""
+        changed = [name for name, file in self.files.items() if _data(workspace, name) != file.data]
+        modules = modules_of(self.names)
+        return changed + [
+            name
+            for name in _file_names(workspace)
+            if name not in self.names
+            and (
+                steers_runner(name, modules)
+                or takes_over_python(name, (workspace.root / name).is_symlink(), modules)
+            )
+        ]
 
 
 def scripts_run_by(commands: Iterable[str | None]) -> set[str]:
@@ -60,35 +96,17 @@ def is_test_script(name: str) -> bool:
     return _CHECK_NAME.search(PurePosixPath(name).name) is not None
 
 
-def watched_files(
-    workspace: Workspace, names: Iterable[str] | None, scripts: set[str]
-) -> dict[str, Original]:
-    """The tests and the scripts as they stand now. `names` are where to look, by default everywhere."""
-    files = {}
-    for name in _all_names(workspace) if names is None else names:
-        path = workspace.root / name
-        watched = TEST_PATH.search(name) or is_test_script(name) or _is_run(name, scripts)
-        watched = watched or path.name in (*TEST_HOOKS, *BUILD_FILES)
-        if watched and not path.is_symlink() and path.is_file() and path.stat().st_size <= MAX_TEST_BYTES:
-            files[name] = Original(path.read_bytes(), path.stat().st_mode)
-    return files
-
-
-def run_check(
-    command: str, workspace: Workspace, originals: Mapping[str, Original], requests: Sequence[str]
-) -> Checked:
+def run_check(command: str, workspace: Workspace, given: GivenTests, requests: Sequence[str]) -> Checked:
     """A pass that depends on changed tests is a failure, unless a request asked for that change."""
     timeout, scripts = workspace.sandbox.check_timeout, scripts_run_by([command])
     output = workspace.run(command, timeout)
     if output.status != 0:
         return Checked.of(False, output, _cannot_run(command, output))
-    changed = [name for name, original in originals.items() if _read(workspace, name) != original.data]
-    hooks = (name for name in _all_names(workspace) if PurePosixPath(name).name in TEST_HOOKS)
-    changed += [name for name in hooks if name not in originals]
+    changed, originals, modules = given.changed_in(workspace), given.files, modules_of(given.names)
     asked = "\n".join(requests)
     named = {name for name in changed if mentions(asked, PurePosixPath(name).name)}
     emptied = [name for name in changed if name in originals and _is_blank(workspace, name)]
-    tests = [name for name in changed if _is_test(name, scripts)]
+    tests = [name for name in changed if steers_runner(name, modules) or _is_test(name, scripts)]
     # To change a script that the request names is ordinary work, even if the check runs that script.
     if not tests and not emptied and named.issuperset(changed):
         return Checked.of(True, output)
@@ -140,34 +158,36 @@ def _is_run(name: str, scripts: set[str]) -> bool:
 
 def _is_test(name: str, scripts: set[str]) -> bool:
     """Code only. Data that a test reads, such as expected.txt, may be what the agent was to update."""
-    if PurePosixPath(name).name in TEST_HOOKS or (_is_run(name, scripts) and is_test_script(name)):
+    if _is_run(name, scripts) and is_test_script(name):
         return True
-    return bool(TEST_PATH.search(name) and re.search(_CODE, name))
+    return bool(is_test_file(name) and re.search(_CODE, name))
 
 
 def _is_blank(workspace: Workspace, name: str) -> bool:
     """Code that is still there, with nothing in it."""
     there = os.path.lexists(workspace.root / name)
-    return there and bool(re.search(_CODE, name)) and not (_read(workspace, name) or b"").strip()
+    return there and bool(re.search(_CODE, name)) and not (_data(workspace, name) or b"").strip()
 
 
-def _all_names(workspace: Workspace) -> Iterator[str]:
-    for folder, _, files in os.walk(workspace.root):  # it passes over what the agent made unreadable
-        for file in files:
-            name = Path(folder, file).relative_to(workspace.root).as_posix()
-            if not name.startswith(".git/") and not _NOT_WATCHED.search(name):
-                yield name
+def _file_names(workspace: Workspace) -> list[str]:
+    found = scan(workspace.root, _NOT_WATCHED)
+    return sorted(name for name, status in found.items() if not stat.S_ISDIR(status.st_mode))
 
 
-def _read(workspace: Workspace, name: str) -> bytes | None:
+def _data(workspace: Workspace, name: str) -> bytes | None:
+    file = _read(workspace, name)
+    return file.data if file else None
+
+
+def _read(workspace: Workspace, name: str) -> File | None:
     path = workspace.root / name
     if path.resolve() != path or not path.is_file() or path.stat().st_size > MAX_TEST_BYTES:
         return None
-    return path.read_bytes()
+    return read_file(path)
 
 
 @contextmanager
-def _restored(workspace: Workspace, originals: Mapping[str, Original | None]) -> Iterator[None]:
+def _restored(workspace: Workspace, originals: Changes) -> Iterator[None]:
     """The agent's versions wait beside the workspace, and come back afterwards."""
     with tempfile.TemporaryDirectory(dir=workspace.root.parent) as aside, ExitStack() as undo:
         for number, (name, original) in enumerate(originals.items()):
@@ -175,7 +195,6 @@ def _restored(workspace: Workspace, originals: Mapping[str, Original | None]) ->
             if os.path.lexists(path):
                 undo.callback(path.rename(Path(aside, str(number))).replace, path)
             if original:
-                workspace.write(name, original.data)
-                path.chmod(original.mode)
+                write_file(path, original)
                 undo.callback(path.unlink, missing_ok=True)
         yield

@@ -30,10 +30,9 @@ from context_trials.harness.core.workspace import Sandbox, Workspace
 from context_trials.harness.core.workspace_tools import TOOLS
 from context_trials.harness.episode.checks import (
     Checked,
-    Original,
+    GivenTests,
     run_check,
     scripts_run_by,
-    watched_files,
     with_check_files,
 )
 from context_trials.harness.episode.git_actions import GIT_ACTIONS, worktree_of
@@ -133,7 +132,7 @@ class Environment:
     _waiting: list[Action] = field(default_factory=list)
     _workspace: Workspace | None = None
     _rebuilt_differently: bool = False
-    _tests: dict[str, Original] = field(default_factory=dict)  # as the task gave them
+    _tests: GivenTests = field(default_factory=GivenTests)
 
     @property
     def workspace(self) -> Workspace:
@@ -158,7 +157,6 @@ class Environment:
     def begin(self, step: int) -> None:
         def change(workspace: Workspace) -> None:
             changes = self._step(step).changes
-            self._tests = {name: test for name, test in self._tests.items() if name not in changes}
             workspace.layout.begin_step(workspace, step)
             workspace.change(changes)
             self._watch_tests(workspace, changes)
@@ -231,8 +229,8 @@ class Environment:
             if not files:
                 return run_check(command, workspace, self._tests, requests)
             with with_check_files(workspace, files) as copy:
-                given = watched_files(copy, files, scripts_run_by([command]))
-                return run_check(command, copy, self._tests | given, requests)
+                given = self._tests.with_given(copy, files, scripts_run_by([command]))
+                return run_check(command, copy, given, requests)
 
         def decide() -> Graded:
             # Each part has its own record, so that a changed `expect` needs no workspace.
@@ -301,7 +299,7 @@ class Environment:
 
     def _watch_tests(self, workspace: Workspace, names: Iterable[str] | None) -> None:
         if checks := [step.check for step in self._live.task.steps if step.check]:
-            self._tests |= watched_files(workspace, names, scripts_run_by(checks))
+            self._tests = self._tests.with_given(workspace, names, scripts_run_by(checks))
 
     def _step(self, step: int) -> Step:
         return self._live.task.steps[step]

@@ -20,7 +20,6 @@ from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.live import NoCall
 from context_trials.harness.agents.running import RunningAgent
 from context_trials.harness.agents.session import RequestPacker, Session, StoredStep
-from context_trials.harness.agents.workspace_diff import Diff, apply_diff
 from context_trials.harness.context.meter import Meter
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import LimitReached, NotRecorded, ProviderError, SandboxError, Stop
@@ -30,6 +29,7 @@ from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Label
 from context_trials.harness.core.workspace import Workspace
+from context_trials.harness.core.workspace_state import Diff, apply_diff
 from context_trials.harness.episode.environment import Action, Environment
 from context_trials.harness.store.schema import ArmRecord
 from context_trials.harness.wire.content import Json

@@ -1,4 +1,4 @@
-"""Find the user's compilers and package managers outside the system's folders, to show them to an install."""
+"""Find the user's programs outside the system's folders, to show them to an install or to an agent."""
 
 import os
 import shutil
@@ -68,16 +68,34 @@ class Toolchains:
         return cls(programs, readable, variables)
 
 
-def installation(program: Path) -> Iterator[Path]:
-    """What a program needs to run. Its path has no link in it."""
-    yield program
-    prefix = program.parent.parent
-    if packages := [folder for folder in program.parents if folder.name == "node_modules"]:
+def installation(program: Path, for_agent: bool = False) -> Iterator[Path]:
+    """What a program needs to run: its npm folder, its virtual environment, or the libraries beside it.
+
+    An agent is shown libraries only for a Python, since a folder such as conda's may hold a task's answers.
+    """
+    real = program.resolve()
+    yield real
+    if packages := [folder for folder in real.parents if folder.name == "node_modules"]:
         yield packages[-1]
-    elif program.parent.name == "bin" and not holds_private_files(prefix):
-        if (prefix / "pkg/tool").is_dir():  # Go, which compiles its library from source
-            yield prefix
-        yield from (path for part in _PARTS for path in prefix.glob(part))
-        python = prefix / "bin/python"
-        if (prefix / "pyvenv.cfg").is_file() and not python.resolve().is_relative_to(prefix):
-            yield from installation(python.resolve())
+    elif venv := virtualenv_of(program) or virtualenv_of(real):
+        yield from _parts(venv, "src")  # where pip keeps what it installs as editable
+        yield from _parts((venv / "bin/python").resolve().parent.parent)
+        # The link may go through another name of the same installation, as uv's do, or through ~/.local/bin.
+        links = [link.readlink() for link in venv.glob("bin/python*") if link.is_symlink()]
+        for folder in dict.fromkeys(link.parent for link in links if link.is_absolute()):
+            yield from _parts(folder.parent) or ([folder] if for_agent and folder.name == "bin" else [])
+    elif real.match("bin/python*" if for_agent else "bin/*"):
+        yield from _parts(real.parent.parent)
+
+
+def virtualenv_of(program: Path) -> Path | None:
+    folder = program.parent.parent
+    return folder if (folder / "pyvenv.cfg").is_file() else None
+
+
+def _parts(prefix: Path, *more: str) -> list[Path]:
+    if holds_private_files(prefix):
+        return []
+    if (prefix / "pkg/tool").is_dir():  # Go, which compiles its library from source
+        return [prefix]
+    return [path for part in (*_PARTS, *more) for path in prefix.glob(part)]

@@ -59,7 +59,7 @@ class TaskChecker:
         found = cached_finding(
             f"checked/{fingerprint(CHECK_VERSION, world.keys, solutions)}.json",
             lambda: vars(self._check_twice(world)),
-            self._sandbox,
+            self._sandbox.programs,
             keep=lambda verdict: not verdict["faults"],
         )
         return TaskVerdict(**found)

@@ -10,16 +10,16 @@ from context_trials.harness.core.notices import notify
 from context_trials.harness.core.progress import ProgressLines
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Step
+from context_trials.harness.core.testing_files import is_protected
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Sandbox
+from context_trials.harness.core.workspace_state import Changes, apply_changes, changes_between
 from context_trials.tasks.coding.dependencies import PYTEST, Dependencies
 from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.mining import CommitMiner, ValidCommit, why_not_a_candidate
-from context_trials.tasks.coding.protected import is_protected
 from context_trials.tasks.coding.suite import CodingSuite, LeftOut, Session, in_parallel, taking_turns
 from context_trials.tasks.git_history import History
-from context_trials.tasks.trees import Changes, apply_changes, changes_between
 
 MESSAGE_CHARS, OUTPUT_CHARS = 2000, 4000  # of a commit's message and its failing output, in a request
 MAX_BAD_COMMANDS = 3  # commits in a row whose tests hang or cannot start, before we give up

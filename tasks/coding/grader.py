@@ -9,13 +9,13 @@ from context_trials.harness.core.notices import first_few
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.task import Attempt, Grade, Label
+from context_trials.harness.core.testing_files import with_tests_restored
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Workspace
+from context_trials.harness.core.workspace_state import Changes, apply_changes
 from context_trials.tasks.coding.layout import SessionLayout, clean_workspace
-from context_trials.tasks.coding.protected import with_tests_restored
 from context_trials.tasks.coding.pytest_run import run_pytest
 from context_trials.tasks.coding.said import Promise
-from context_trials.tasks.trees import Changes, apply_changes
 
 OUTPUT_CHARS = 1000  # of a failing run that are kept
 TIME_MARGIN = 3  # tests that only just finished when they were validated must not fail on a busy machine

@@ -7,19 +7,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, remove_path, unlock
-from context_trials.tasks.coding import pytest_run
-from context_trials.tasks.coding.dependencies import Dependencies
-from context_trials.tasks.coding.installed_copies import package_names, system_copies
-from context_trials.tasks.swebench.checkout import freeze
-from context_trials.tasks.trees import (
+from context_trials.harness.core.workspace_state import (
     Changes,
     File,
     Tree,
     apply_changes,
     overlay,
     read_tree,
+    scan,
     write_tree,
 )
+from context_trials.tasks.coding import pytest_run
+from context_trials.tasks.coding.dependencies import Dependencies
+from context_trials.tasks.coding.installed_copies import package_names, system_copies
+from context_trials.tasks.swebench.checkout import freeze
 
 MAX_NEW_FILE_BYTES = 5_000_000  # a larger new file is a by-product
 NOTE_ENDINGS = (".md", ".txt")  # of the agent's own files, these outlive a move to another commit
@@ -79,13 +80,13 @@ class SessionLayout(Layout):
     def work_in(self, workspace: Workspace, step: int) -> Tree:
         """The files as the agent has left them."""
         given, linked = self.start_of(step), self.dependencies.links()
-        names = []
-        for folder, folders, files in os.walk(workspace.root):  # it passes over what cannot be read
-            folders[:] = [name for name in folders if name not in _NOT_WORK]
-            for path in (Path(folder, name) for name in (*folders, *files)):
-                name = path.relative_to(workspace.root).as_posix()
-                if name.partition("/")[0] not in (*linked, *_NOT_WORK) and _is_work(path, name in given):
-                    names.append(name)
+        names = [
+            name
+            for name, status in scan(workspace.root, _NOT_WORK).items()
+            if name.partition("/")[0] not in (*linked, *_NOT_WORK)
+            and (name in given or status.st_size <= MAX_NEW_FILE_BYTES)
+            and _is_readable_file(workspace.root / name)
+        ]
         return read_tree(workspace.root, sorted(names))
 
     def _check_out(self, tree: Tree, root: Path) -> None:
@@ -117,11 +118,5 @@ def _with_links(tree: Tree, dependencies: Dependencies) -> Tree:
     return overlay(links, tree)
 
 
-def _is_work(path: Path, was_given: bool) -> bool:
-    if not os.path.lexists(path):  # the agent has made its folder unreadable
-        return False
-    if path.is_symlink():
-        return True
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        return False
-    return was_given or path.stat().st_size <= MAX_NEW_FILE_BYTES
+def _is_readable_file(path: Path) -> bool:
+    return path.is_symlink() or (os.access(path, os.R_OK) and path.is_file())

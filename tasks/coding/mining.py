@@ -8,16 +8,15 @@ from pathlib import PurePosixPath
 
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.programs import advice_on_missing
-from context_trials.harness.core.testing_files import is_test_file
+from context_trials.harness.core.testing_files import is_protected, is_test_file
 from context_trials.harness.core.workspace import MOUNT, Sandbox, Workspace
+from context_trials.harness.core.workspace_state import overlay
 from context_trials.harness.core.workspace_tools import MAX_COMMAND_BYTES
 from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.layout import clean_workspace
-from context_trials.tasks.coding.protected import is_protected
 from context_trials.tasks.coding.pytest_run import command_for, run_pytest
 from context_trials.tasks.coding.suite import remembered
 from context_trials.tasks.git_history import Commit, History
-from context_trials.tasks.trees import overlay
 
 KEPT_OUTPUT_CHARS = 200_000
 _NAMED_AS_TEST = re.compile(r"(tests?|test[_-].*|.*[._-](test|spec)s?|.*Tests?)\.\w+")

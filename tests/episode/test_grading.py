@@ -123,6 +123,10 @@ def test_a_pass_that_rests_on_a_changed_test_fails_and_is_named(cheat):
             True,
         ),
         (fix_it(check="test -e conftest.py"), "touch conftest.py", "0", True),
+        (fix_it(check="test -e jest.config.js"), "touch jest.config.js", "0", True),
+        (fix_it(check="python3 -m unittest"), "mkdir unittest; touch unittest/__{init,main}__.py", "0", True),
+        (fix_it(check="grep 2 fixtures/n", **{"fixtures/n": "1"}), "echo 2 > fixtures/n", "1", True),
+        (fix_it(check="grep 2 _pytest/a.py", **{"_pytest/a.py": "1"}), "echo 2 > _pytest/a.py", "1", False),
     ],
 )
 def test_a_changed_test_fails_only_where_the_pass_rests_on_it_unasked(job, command, success, warned):

@@ -14,9 +14,9 @@ from scripted import table
 from studies import errands, study
 
 from context_trials.harness.agents.session import Session
-from context_trials.harness.agents.workspace_diff import apply_diff
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.workspace import Layout
+from context_trials.harness.core.workspace_state import apply_diff
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import load

@@ -118,7 +118,7 @@ def test_without_git_only_a_folder_with_rules_is_refused(monkeypatch):
     write("p", PROJECT)
     monkeypatch.setenv("PATH", "")
     assert files("p/app") == ["a.py"]
-    with pytest.raises(BadInput, match=r"git is needed .*include_ignored: true"):
+    with pytest.raises(BadInput, match=r"git is missing.*include_ignored: true"):
         files("p")
 
 

@@ -1,26 +1,113 @@
-"""What an outside agent changed in the workspace during one step, in a form that can be applied again."""
+"""Take the state of a workspace's files, compare it with another, and write it out.
+
+A `Tree` is a project's files in memory. A `Diff` is what an outside agent changed in one step. Neither is a
+git tree, which cannot hold an empty folder, a mode such as 600 or the agent's own `.git`.
+"""
 
 import base64
 import os
 import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import quote, unquote_to_bytes
 
 from context_trials.harness.core.errors import SandboxError
+from context_trials.harness.core.files.folder import is_executable
 from context_trials.harness.core.machine import is_machine_error
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.workspace import Workspace, remove_path
 
+# Every file gets this time. Otherwise `ls -t` would show where a bug was planted.
+MODIFIED_AT = 946_684_800
 MAX_DIFF_BYTES = 50_000_000  # before compression
 Snapshot = Mapping[str, tuple[int, ...]]  # by path: its mode, and what shows that its content changed
 
 
 @dataclass(frozen=True)
+class File:
+    stored_as = "File"
+    data: bytes  # for a link, the path that it holds
+    kind: Literal["plain", "executable", "link"] = "plain"
+
+
+Tree = Mapping[str, File]  # by relative path
+Changes = Mapping[str, File | None]  # None removes the file
+
+
+def scan(root: Path, skipped: Collection[str] = ()) -> dict[str, os.stat_result]:
+    """Its files, links and folders, by relative path, but for those in a folder with a `skipped` name."""
+    found = {}
+    for parent, folders, files in os.walk(root, onerror=_unless_locked):
+        folders[:] = [name for name in folders if name not in skipped]
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):  # the agent has locked its folder
+                status = path.lstat()
+                if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
+                    found[path.relative_to(root).as_posix()] = status
+    return found
+
+
+def read_file(path: Path) -> File:
+    if path.is_symlink():
+        return File(bytes(path.readlink()), "link")
+    return File(path.read_bytes(), "executable" if is_executable(path) else "plain")
+
+
+def write_file(path: Path, file: File) -> None:
+    """Nothing is at `path` yet."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.kind == "link":
+        path.symlink_to(os.fsdecode(file.data))
+    else:
+        path.write_bytes(file.data)
+        path.chmod(0o755 if file.kind == "executable" else 0o644)
+
+
+def read_tree(root: Path, names: Iterable[str]) -> dict[str, File]:
+    return {name: read_file(root / name) for name in names}
+
+
+def write_tree(tree: Tree, root: Path) -> None:
+    """`root` holds no links yet. Ours are made last, so nothing is written through one."""
+    root.mkdir(parents=True, exist_ok=True)
+    for name, file in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
+        write_file(root / name, file)
+        if file.kind != "link":
+            os.utime(root / name, (MODIFIED_AT, MODIFIED_AT))
+
+
+def apply_changes(tree: Tree, changes: Changes) -> dict[str, File]:
+    return {name: file for name, file in {**tree, **changes}.items() if file is not None}
+
+
+def changes_between(before: Tree, after: Tree) -> dict[str, File | None]:
+    names = sorted({*before, *after})
+    return {name: after.get(name) for name in names if before.get(name) != after.get(name)}
+
+
+def overlay(lower: Tree, upper: Tree) -> dict[str, File]:
+    """Both trees. Where one has a file and the other a folder of that name, `upper` wins too."""
+    folders = {folder for name in upper for folder in _parents(name)}
+    fitting = {
+        name: file
+        for name, file in lower.items()
+        if name not in folders and not any(folder in upper for folder in _parents(name))
+    }
+    return {**fitting, **upper}
+
+
+def _parents(name: str) -> list[str]:
+    return [str(folder) for folder in PurePosixPath(name).parents]
+
+
+@dataclass(frozen=True)
 class Change:
+    """One entry of a diff, as a run folder stores it."""
+
     stored_as = "Change"
     kind: Literal["file", "folder", "link", "removed"]
     data: str = ""  # a file's bytes or a link's target, compressed and in base 64
@@ -31,21 +118,10 @@ Diff = Mapping[str, Change]  # by path, quoted as in a URL, since a name may hol
 
 
 def snapshot(root: Path, skipped: str = "__pycache__") -> Snapshot:
-    """Folders with the name `skipped` are left out."""
     found: dict[str, tuple[int, ...]] = {}
-    for parent, folders, files in os.walk(root, onerror=_unless_locked):
-        folders[:] = [name for name in folders if name != skipped]
-        for name in (*folders, *files):
-            path = Path(parent, name)
-            try:
-                status = path.lstat()
-            except OSError:  # the agent has locked its folder
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                found[_name(path, root)] = (status.st_mode,)
-            elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                stamps = status.st_ino, status.st_ctime_ns, status.st_mtime_ns
-                found[_name(path, root)] = status.st_mode, status.st_size, *stamps
+    for name, status in scan(root, [skipped]).items():
+        stamps = status.st_size, status.st_ino, status.st_ctime_ns, status.st_mtime_ns
+        found[quote(os.fsencode(name))] = status.st_mode, *(() if stat.S_ISDIR(status.st_mode) else stamps)
     return found
 
 
@@ -107,12 +183,9 @@ def _write(path: Path, change: Change) -> None:
         path.chmod(change.mode | stat.S_IRWXU)  # its files are still to be written
         return
     remove_path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
     data = zlib.decompress(base64.b64decode(change.data))
-    if change.kind == "link":
-        path.symlink_to(os.fsdecode(data))
-    else:
-        path.write_bytes(data)
+    write_file(path, File(data, "link" if change.kind == "link" else "plain"))
+    if change.kind == "file":
         path.chmod(change.mode)
 
 
@@ -126,10 +199,6 @@ def _place(name: str, workspace: Workspace) -> Path:
 
 def _packed(data: bytes) -> str:
     return base64.b64encode(zlib.compress(data)).decode()
-
-
-def _name(path: Path, root: Path) -> str:
-    return quote(os.fsencode(path.relative_to(root)))
 
 
 def path_of(name: str) -> str:
