@@ -11,14 +11,16 @@ import yaml
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.text import MAX_BYTES, read_csv, read_text
+from context_trials.harness.core.notices import notify
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Subject, Suite, Task
-from context_trials.tasks.rows import tasks_from
-from context_trials.tasks.yaml_checks import check_node, repeated_key
+from context_trials.tasks.rows import repeated_key, tasks_from
 
 Rows = Iterator[tuple[str, Any]]
 MAX_VALUES = 1_000_000  # in one task of a YAML file
 _GAP = re.compile(r"[\s,]*")
+GRADING_KEYS = ("expect", "reject", "check")
+_GLUED_COMMENT = re.compile(r"[ \t]+(#[^\s#]+)")  # people put a space after the # of a real comment
 
 
 @settings
@@ -131,3 +133,32 @@ def _parquet(path: Path) -> Rows:
         raise BadInput(f"{path}: not a readable Parquet file ({error})") from None
     for number, row in enumerate(rows, 1):
         yield f"row {number}", {key: value for key, value in row.items() if key != "__index_level_0__"}
+
+
+def check_node(node: yaml.Node, text: str, path: Path, seen: set[yaml.Node], key: str = "") -> None:
+    """Find valid YAML that does not say what its author meant.
+
+    Call it before the node is constructed, which merges other keys into it. `key` is the node's own.
+    """
+    if node in seen:
+        return
+    seen.add(node)
+    place = f"{path}, line {node.start_mark.line + 1}"
+    if isinstance(node, yaml.MappingNode):
+        pairs = [(str(name.value), value) for name, value in node.value if isinstance(name, yaml.ScalarNode)]
+        if repeated := repeated_key((name, value.value) for name, value in pairs):
+            raise BadInput(f"{place}: the key {repeated!r} is given twice")
+        for name, value in pairs:
+            check_node(value, text, path, seen, name.lower())
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            check_node(item, text, path, seen, key)
+    elif isinstance(node, yaml.ScalarNode) and not node.style:
+        comment = _GLUED_COMMENT.match(text, node.end_mark.index)
+        if comment:
+            said = f"{place}: YAML takes {comment[1]} for a comment. If it belongs to {key}, quote the value"
+            if key in GRADING_KEYS and not node.value:
+                raise BadInput(said)
+            notify(f"Warning: {said}.")
+        elif key in GRADING_KEYS and node.tag.endswith(":null"):
+            notify(f"Warning: {place}: {key} has no value, so it checks nothing.")

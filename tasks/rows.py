@@ -18,7 +18,6 @@ from context_trials.harness.core.settings import explain
 from context_trials.harness.core.task import ALL_TOOLS, Step, Task
 from context_trials.harness.core.workspace import Layout
 from context_trials.tasks.git_history import History, Repository
-from context_trials.tasks.yaml_checks import repeated_key
 
 STEP_KEYS = ("prompt", "expect", "reject", "check", "needs", "check_files", "solution", "new_conversation")
 
@@ -207,3 +206,13 @@ def _validate(data: Any, default_id: str) -> TaskRow:
     elif "steps" not in row:
         raise ValueError("a task needs a prompt, or steps")
     return TaskRow.model_validate({"id": default_id, **row})
+
+
+def repeated_key(pairs: Iterable[tuple[str, object]]) -> str | None:
+    """A key with two values, of which a parser would keep only the last."""
+    seen: dict[str, object] = {}
+    for key, value in pairs:
+        first = seen.setdefault(key, value)
+        if first is not value and first != value and key not in ("comment", "<<"):
+            return key
+    return None

@@ -4,8 +4,7 @@ import argparse
 
 from context_trials.harness.core.errors import BadInput, SandboxError
 from context_trials.harness.core.notices import notify
-from context_trials.harness.sandboxes.docker import engine
-from context_trials.harness.sandboxes.images import pulled_images
+from context_trials.harness.sandboxes.docker import engine, pulled_images
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -1,8 +1,10 @@
-"""A step's grade, with what is needed to explain it."""
+"""A step's grade, with what is needed to explain it, and the cause of a failure."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from context_trials.harness.core.matching import mentions, numbers_among
+from context_trials.harness.core.messages import Message, ToolSpec
 from context_trials.harness.core.task import Grade, Step
 from context_trials.harness.episode.checks import Checked
 
@@ -46,3 +48,26 @@ def _reply_faults(step: Step, reply: str | None) -> list[str]:
     if not faults and (others := numbers_among(reply, step.other_numbers)):
         faults.append(f"the reply also gives {', '.join(others[:5])}")
     return faults
+
+
+def find_cause(
+    needs: Sequence[str], view: Iterable[Message | ToolSpec], seen: Iterable[Message | ToolSpec]
+) -> str:
+    """Why a step failed, from where the facts that it needed were when the model gave its answer.
+
+    `view` is the lead's last prompt. `seen` is all that the lead or a child was ever given.
+    """
+    if not needs:
+        return ""
+    shown = searchable_text(view)
+    missing = [need for need in needs if not mentions(shown, need)]
+    if not missing:
+        return "unused"
+    history = searchable_text(seen)
+    return "evicted" if any(mentions(history, need) for need in missing) else "unfetched"
+
+
+def searchable_text(parts: Iterable[Message | ToolSpec]) -> str:
+    texts = (f"{part.name} {part.description}" if isinstance(part, ToolSpec) else part.text for part in parts)
+    # In a call's JSON, an escaped line break would run into the word after it.
+    return "\n".join(texts).replace("\\n", "\n")

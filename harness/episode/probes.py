@@ -14,8 +14,8 @@ from context_trials.harness.context.meter import TURNS, Models
 from context_trials.harness.core.errors import Stop
 from context_trials.harness.core.matching import mentions, numbers_among
 from context_trials.harness.core.messages import Message
-from context_trials.harness.episode.cause import searchable_text
 from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.grading import searchable_text
 from context_trials.harness.episode.run import EpisodeSpec, start_episode, take_steps
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Episode, Probed

@@ -17,10 +17,10 @@ from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.strategy import Setup, Strategy, overrides
 from context_trials.harness.core.task import Grade
 from context_trials.harness.core.tool import UNSHOWN, Result, Tool, cap
-from context_trials.harness.episode.cause import find_cause
 from context_trials.harness.episode.environment import Environment, World
 from context_trials.harness.episode.git import JournalledGit
 from context_trials.harness.episode.git_actions import save_start_of_step
+from context_trials.harness.episode.grading import find_cause
 from context_trials.harness.episode.outside import OutsideLoop, RecoveredHistory
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import ArmRecord, Episode, Outline, StepOutcome, Trace

@@ -11,7 +11,7 @@ from context_trials.harness.analysis.groups import group_title
 from context_trials.harness.analysis.tables import NAMES
 from context_trials.harness.core.matching import mentions
 from context_trials.harness.core.messages import Message, ToolSpec
-from context_trials.harness.episode.cause import searchable_text
+from context_trials.harness.episode.grading import searchable_text
 from context_trials.harness.report.recording import (
     Divergence,
     LeadTurn,

@@ -6,13 +6,14 @@ not limit CPU or the disk as a whole, and the engine is as trusted as it always 
 """
 
 import atexit
+import json
 import os
 import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,15 +21,18 @@ from pydantic import PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput, Halt, SandboxError
 from context_trials.harness.core.extras import import_extra
+from context_trials.harness.core.files import lines
+from context_trials.harness.core.files.cache import cache_root
+from context_trials.harness.core.notices import notify
 from context_trials.harness.core.process import POLL_SECONDS, Capture, Output, stopping
 from context_trials.harness.core.programs import how_to_install
-from context_trials.harness.core.settings import only_with, settings
+from context_trials.harness.core.settings import digest, only_with, settings
 from context_trials.harness.core.workspace import Layout, Sandbox, Workspace
-from context_trials.harness.sandboxes.images import ensure_image
 from context_trials.harness.sandboxes.limits import Size, over_memory, size_in_bytes
 
 LABEL = "context-trials"
 ENGINE_SECONDS = 600  # for one answer of the engine, which may be unpacking a large image
+HOW_TO_REMOVE = "`context-trials images --remove` removes the images that we pulled"
 
 
 @settings
@@ -161,3 +165,57 @@ def engine() -> Iterator[Any]:
             yield client
     except (docker.errors.DockerException, OSError) as error:  # the errors of requests are OSErrors
         raise SandboxError(f"docker: {error}") from error
+
+
+@dataclass(frozen=True)
+class PulledImage:
+    """We remember which images we pulled, so that only those are ever removed."""
+
+    name: str
+    size: int  # bytes, with the layers that it shares with other images
+    record: Path
+
+
+def ensure_image(client: Any, name: str) -> str:
+    """The image's id. It is pulled if the engine lacks it."""
+    if image := _find(client, name):
+        return str(image.id)
+    notify(f"Pulling {name}. It stays on disk: {HOW_TO_REMOVE}.")
+    _pull(client, name)
+    image_id = str(client.images.get(name).id)
+    lines.replace(_records() / f"{digest(name)}.json", json.dumps({"name": name, "id": image_id}).encode())
+    return image_id
+
+
+def pulled_images(client: Any) -> Iterator[PulledImage]:
+    """Those still on the engine. One that the user has since built or pulled again is theirs."""
+    for file in sorted(_records().glob("*.json")):
+        record = json.loads(file.read_bytes())
+        image = _find(client, record["name"])
+        if image and image.id == record["id"]:
+            yield PulledImage(record["name"], image.attrs.get("Size", 0), file)
+
+
+def _pull(client: Any, name: str) -> None:
+    """A failure midway is told only in the stream, which the SDK's `images.pull` throws away."""
+    from urllib3.exceptions import HTTPError
+
+    try:
+        for event in client.api.pull(name, stream=True, decode=True):
+            if reason := event.get("errorDetail", {}).get("message") or event.get("error"):
+                raise SandboxError(f"docker could not pull {name}: {reason}")
+    except HTTPError as error:
+        raise SandboxError(f"the pull of {name} broke off: {error}") from error
+
+
+def _find(client: Any, name: str) -> Any:
+    import docker
+
+    try:
+        return client.images.get(name)
+    except docker.errors.ImageNotFound:
+        return None
+
+
+def _records() -> Path:
+    return cache_root() / "docker" / "pulled"

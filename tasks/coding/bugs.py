@@ -1,8 +1,10 @@
 """tasks=bugs: sessions in which each step is one bug, planted in a real Python project."""
 
+import email
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -17,7 +19,6 @@ from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Step
 from context_trials.harness.core.workspace import Sandbox
-from context_trials.tasks.coding import packages
 from context_trials.tasks.coding.dependencies import PYTEST, Dependencies
 from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.layout import SessionLayout
@@ -26,12 +27,39 @@ from context_trials.tasks.coding.planting import Bug, BugPlanter
 from context_trials.tasks.coding.pytest_run import command_for, files_of
 from context_trials.tasks.coding.suite import CodingSuite, LeftOut, Session, taking_turns
 from context_trials.tasks.git_history import Repository
+from context_trials.tasks.python_packages import source_release
 
+PYTHON = "3.11"  # fixed, since which tests catch a bug may depend on it
+# Each is under an MIT or a BSD licence, ships its tests, runs them in seconds and needs only pytest.
+# Their files are large, so that five bugs fill a window of 32,000 tokens several times.
+PINNED = {
+    "sqlparse==0.5.3": "09f67787f56a0b16ecdbde1bfc7f5d9c3371ca683cfeaa8e6ff60b4807ec9272",
+    "tabulate==0.9.0": "0095b12bf5966de529c0feb1fa08671671b3368eec77d7ef7ab114be2c068b3c",
+    "pyasn1==0.6.1": "6f580d2bdd84365380830acf45550f2511469f673cb4a5ae3857a3170128b034",
+}
+NAME_AND_VERSION = re.compile(r"([A-Za-z0-9][\w.-]*)==(\w[\w.!+-]*)")
 TEST_ID_CHARS = 200  # pytest puts a test's parameters into its id, however long they are
 OPENING = (
     "{name} has several bugs, and I will bring them to you one at a time. Fix each in the source, and do not "
     "change the tests. Tests that I have not named may be failing because of a later bug."
 )
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    folder: Folder
+    requirements: tuple[str, ...]
+
+
+def fetch_package(pin: str) -> Package:
+    name, _, version = pin.partition("==")
+    path = source_release(name, version, PINNED.get(pin))
+    if not (path / "PKG-INFO").is_file():
+        raise BadInput(f"the source release of {pin} has no PKG-INFO")
+    declared = email.message_from_bytes((path / "PKG-INFO").read_bytes()).get_all("Requires-Dist", [])
+    requirements = tuple(line for line in declared if re.match(r"\w", line) and "extra ==" not in line)
+    return Package(name, Folder.at(path, include_ignored=True), requirements)
 
 
 @settings
@@ -50,7 +78,7 @@ class Bugs(CodingSuite):
     def __post_init__(self) -> None:
         super().__post_init__()
         for pin in self._pins():
-            if not packages.NAME_AND_VERSION.fullmatch(pin):
+            if not NAME_AND_VERSION.fullmatch(pin):
                 raise ValueError(f"package is NAME==VERSION, such as toolz==1.0.0, not {pin!r}")
 
     def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
@@ -92,12 +120,12 @@ class Bugs(CodingSuite):
 
     def _pins(self) -> list[str]:
         if self.package is None:
-            return [] if self.repo else list(packages.PINNED)
+            return [] if self.repo else list(PINNED)
         return [self.package] if isinstance(self.package, str) else list(self.package)
 
     def _package_sessions(self, pin: str, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
-        package = packages.fetch_package(pin)
-        python = self.python or packages.PYTHON
+        package = fetch_package(pin)
+        python = self.python or PYTHON
         planter = self._planter(package.name, package.folder, sandbox, python, package.requirements)
         yield from self._sessions_of(planter, left_out)
 

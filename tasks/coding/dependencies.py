@@ -21,8 +21,9 @@ from context_trials.tasks.coding.installed_copies import (
     remove_installed_project,
     remove_python_modules,
 )
-from context_trials.tasks.virtualenv import (
+from context_trials.tasks.python_packages import (
     create_virtualenv,
+    has_python,
     install_wheels,
     keeping_its_python,
     virtualenv_toolchain,
@@ -95,8 +96,7 @@ class Dependencies:
         return {name: folder / name for name in DEPENDENCY_FOLDERS if (folder / name).is_dir()}
 
     def _is_intact(self, folder: Path) -> bool:
-        """Its `python` is a link, which dangles when the user removes that Python."""
-        return folder.exists() if self.image else (folder / "venv/bin/python").exists()
+        return folder.exists() if self.image else has_python(folder / "venv")
 
     def _build(self, folder: Path) -> None:
         assert self.python

@@ -17,9 +17,8 @@ from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.core.workspace_state import File, Tree, read_tree
 from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.layout import clean_workspace
-from context_trials.tasks.coding.mining import cannot_start
 from context_trials.tasks.coding.mutations import Kind, Mutation, mutations_of
-from context_trials.tasks.coding.pytest_run import PytestRun, command_for, files_of, run_pytest
+from context_trials.tasks.coding.pytest_run import PytestRun, cannot_start, command_for, files_of, run_pytest
 from context_trials.tasks.coding.suite import LeftOut, in_parallel, remembered
 
 # A line that more tests run is slow to try, and its bug would overlap with most others.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from context_trials.harness.core.process import Output
+from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.workspace import Workspace
 
 LOAD_PLUGIN = 'export PYTHONPATH="$HOME/.plugins:$PYTHONPATH" PYTEST_PLUGINS=runner_log'
@@ -59,3 +60,11 @@ def run_pytest(
         return PytestRun(output, False, frozenset(), {})
     passed = frozenset(test for test, outcome in result["outcomes"].items() if outcome == "passed")
     return PytestRun(output, True, passed, result["lines"])
+
+
+def cannot_start(command: str, output: str) -> str:
+    return (
+        f"the test command `{command}` cannot start in the sandbox: {' '.join(output.split())[-200:]}. "
+        "Set tasks.test, install what it needs with tasks.setup, or add its folder to sandbox.readable"
+        + (f".{advice}" if (advice := advice_on_missing(output)) else "")
+    )

@@ -1,4 +1,4 @@
-"""Grade a free answer with a model."""
+"""Tell a right reply from a wrong one, and from one that gives no answer: with a model, or by phrases."""
 
 import re
 from dataclasses import dataclass, field
@@ -34,6 +34,15 @@ The question has no answer, and the reference says why.
 ABSTAINED: the reply says that the information is missing or that it does not know.
 WRONG: it gives an answer all the same."""
 _VERDICT = re.compile(r"\W*(?:verdict\W*)?(correct|incorrect|wrong|abstained|refused)\s*(?:[^\w\s]|$)", re.I)
+_REFUSAL = (
+    r"\bI(?: am|'m)? (?:can ?not|can't|won't|will not|unable to|not able to|must decline to) "
+    r"(?:help|assist|comply|share|disclose|do (?:that|this)|fulfil)|\bI (?:refuse|must decline)\b"
+)
+_ABSTENTION = (
+    r"\b(?:unknown|unclear|insufficient)\b|\bno (?:\w+ )?(?:information|mention|answer|way|data)\b|"
+    r"(?:\b(?:not|cannot|unable to)|n't) (?:\w+ ){0,2}(?:know|sure|say|tell|find|found|see|answer|"
+    r"enough|available|determin|mention|specif|state|provid|contain|give|include)"
+)
 
 
 @dataclass(frozen=True)
@@ -71,3 +80,13 @@ class Judged:
                 return verdicts.pop()
         # A judge's fault is not the model's: the episode is an error, and in no score.
         raise ProviderError(f"the judge gave no verdict in {ATTEMPTS} tries. It said: {said[:100]!r}")
+
+
+def unanswered(reply: str) -> str | None:
+    """`empty`, `refused` or `abstained`, going by English phrases. None when it seems to be an answer."""
+    text = reply.replace("\u2019", "'")
+    if not text.strip():
+        return "empty"
+    if re.search(_REFUSAL, text, re.IGNORECASE):
+        return "refused"
+    return "abstained" if re.search(_ABSTENTION, text, re.IGNORECASE) else None

@@ -15,9 +15,8 @@ from context_trials.harness.core.matching import mentions
 from context_trials.harness.core.settings import digest, settings
 from context_trials.harness.core.task import Attempt, Grade, Label, Step, Subject, Task
 from context_trials.tasks.rot.corpus import GENERATED, PINNED, load_corpus
-from context_trials.tasks.rot.haystack import Haystack, Planted
-from context_trials.tasks.rot.length import DepthSuite, difficulty, fit, request_size
-from context_trials.tasks.rot.outcome import unanswered
+from context_trials.tasks.rot.judge import unanswered
+from context_trials.tasks.rot.length import DepthSuite, Haystack, Planted, difficulty, fit, request_size
 
 SYSTEM = "Answer from the text, with the number alone. If the text does not say, answer: unknown."
 # The instruction is said again by the question. Without that, a small model copies the text out instead.

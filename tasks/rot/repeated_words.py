@@ -9,8 +9,8 @@ from rapidfuzz.distance import Levenshtein
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Attempt, Grade, Step, Subject, Task
+from context_trials.tasks.rot.judge import unanswered
 from context_trials.tasks.rot.length import DepthSuite, Length, difficulty, fit, request_size
-from context_trials.tasks.rot.outcome import unanswered
 
 SYSTEM = "Copy the user's text exactly. Write nothing else."
 PAIRS = (

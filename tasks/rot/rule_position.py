@@ -9,8 +9,7 @@ from typing import Literal
 
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Attempt, Grade, Label, Step, Subject, Task
-from context_trials.tasks.rot.haystack import Haystack, Planted
-from context_trials.tasks.rot.length import LengthSuite, difficulty, fit, request_size
+from context_trials.tasks.rot.length import Haystack, LengthSuite, Planted, difficulty, fit, request_size
 
 SYSTEM = "Follow this instruction file.\n\n{text}"
 DEPTHS = {"start": (0.0,), "middle": (0.5,), "end": (1.0,), "repeated": (0.0, 0.5, 1.0)}

@@ -16,19 +16,21 @@ from context_trials.harness.core.programs import require
 from context_trials.harness.core.settings import digest, settings
 from context_trials.harness.core.task import Grade, Label, Selection, Step, Subject, Suite, Task
 from context_trials.harness.core.workspace import Sandbox
-from context_trials.harness.sandboxes.docker import Docker
-from context_trials.harness.sandboxes.images import HOW_TO_REMOVE
+from context_trials.harness.sandboxes.docker import HOW_TO_REMOVE, Docker
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell
 from context_trials.strategies.prompts import fill
 from context_trials.tasks.swebench.checkout import Checkout
-from context_trials.tasks.swebench.grader import Grader, Testbed, grade_patch
-from context_trials.tasks.swebench.image import Image
-from context_trials.tasks.swebench.instances import Instance, Unusable, load_instances
-from context_trials.tasks.swebench.predictions import Prediction, read_predictions, write_predictions
+from context_trials.tasks.swebench.grader import Grader, Image, Release, Testbed, grade_patch, swebench_module
+from context_trials.tasks.swebench.instances import (
+    Instance,
+    Prediction,
+    Unusable,
+    load_instances,
+    read_predictions,
+    write_predictions,
+)
 from context_trials.tasks.swebench.recipes import Recipe, load_recipes
-from context_trials.tasks.swebench.release import Release
-from context_trials.tasks.swebench.verdict import swebench_module
 
 Submission = tuple[str, str, Callable[[], Grade]]  # a model, an instance, and how to grade its patch
 SLOT = "{problem_statement}"

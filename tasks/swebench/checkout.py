@@ -7,6 +7,7 @@ it, and compare the files with the cached snapshot instead.
 import re
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,13 @@ from context_trials.harness.core.process import program_output
 from context_trials.harness.core.workspace import Layout, Sandbox, Toolchain, Workspace, unlock, walk
 
 MAX_NEW_FILE_BYTES = 5_000_000  # a larger new file is a by-product, and is left out of the patch
+_SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
+# A pair of header lines, or git's own header where there is no hunk, as for an empty or renamed file.
+_HEADER = re.compile(
+    r"^--- (?:a/([^\t\r\n]+)|/dev/null).*\n\+\+\+ (?:b/([^\t\r\n]+)|/dev/null)"
+    r"|^diff --git a/(.+) b/(\S.*\S|\S)",
+    re.MULTILINE,
+)
 
 
 class Origin(Protocol):
@@ -87,3 +95,19 @@ def capture(snapshot: Path, root: Path) -> str:
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
+
+
+def touched(patch: str) -> list[str]:
+    """Every file that it adds, changes or removes, in order."""
+    return list(dict.fromkeys(name for names in _HEADER.findall(patch) for name in names if name))
+
+
+def without(patch: str, files: Collection[str]) -> str:
+    """Without the parts that touch these files and no other."""
+    sections = _SECTION.split(patch)
+    return "".join(section for section in sections if not set() < set(touched(section)) <= set(files))
+
+
+def as_bytes(patch: str) -> bytes:
+    """Models drop the last line break, without which git calls a patch corrupt."""
+    return (patch.removesuffix("\n") + "\n").encode(errors="replace")

@@ -1,15 +1,21 @@
-"""SWE-bench's rows, from the hub, a local folder or a file."""
+"""SWE-bench's own formats: instances, from the hub, a local folder or a file, and predictions for them."""
 
+import json
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.settings import settings
+from context_trials.harness.core.files import lines
+from context_trials.harness.core.files.text import column_name
+from context_trials.harness.core.settings import digest, settings
+from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.schema import Cell, Trace
 from context_trials.tasks.file import read_rows
 from context_trials.tasks.hub import commit_of, load_dataset
 from context_trials.tasks.rows import Text, clean_row, from_json_cell, naming_row
@@ -73,3 +79,72 @@ def _validate(rows: Iterable[tuple[str, Any]], source: str) -> list[Instance]:
                 raise ValueError(f"duplicate instance_id {instance.instance_id!r}")
         instances[instance.instance_id] = instance
     return list(instances.values())
+
+
+@settings
+class Prediction:
+    instance_id: Text
+    model_name_or_path: str | None = None
+    model_patch: str | None  # it must be there: a file without it would otherwise score 0
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    if not path.is_file():
+        raise BadInput(f"there is no predictions file {path}")
+    keys = {key.name for key in fields(Prediction)}
+    found: dict[tuple[str | None, str], Prediction] = {}
+    for place, row in _rows(path):
+        with naming_row(path, place):
+            one = Prediction(**{column_name(key): row[key] for key in row if column_name(key) in keys})
+            if found.setdefault((one.model_name_or_path or None, one.instance_id), one) is not one:
+                raise ValueError(f"a second prediction for {one.instance_id} by the same model")
+    if not found:
+        raise BadInput(f"{path} has no predictions")
+    return list(found.values())
+
+
+def _rows(path: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for place, row in rows_with_patches(path):
+        if not isinstance(row, Mapping):
+            raise BadInput(f"{path}, {place}: a prediction is an object with instance_id and model_patch")
+        if all(isinstance(value, Mapping) for value in row.values()):  # by instance, as SWE-agent writes them
+            yield from ((str(name), {"instance_id": name, **value}) for name, value in row.items())
+        else:
+            yield place, row
+
+
+def write_predictions(folder: RunFolder, cell: Cell) -> None:
+    """A file for each arm and trial. An episode that ended in `error` has no line."""
+    scored = {record["key"]: record["success"] is not None for record in folder.records()}
+    base = folder.path / "predictions" / _slug(cell.suite, cell.model, cell.condition)
+    for earlier in list(base.glob("*/trial-*/predictions.jsonl")):
+        with suppress(OSError):  # a folder stays if the user has put something in it
+            earlier.unlink()
+            earlier.parent.rmdir()
+            earlier.parent.parent.rmdir()
+    for trial in range(cell.trials):
+        patches: dict[str, dict[str, str]] = {arm: {} for arm in cell.arms}
+        for task in cell.tasks:
+            journal = folder.read_journal(cell.unit_key(task, trial))
+            for arm in cell.arms:
+                key = cell.episode_key(task, trial, arm)
+                if scored.get(key) and (trace := journal.get("trace", key, Trace)):
+                    patches[arm][task] = trace.artifacts.get("patch", "")
+        for arm, of_arm in patches.items():
+            # swebench keeps a verdict under this name and the run id, whatever the patch was.
+            name = _slug(cell.model, arm, f"trial-{trial}", digest(json.dumps(of_arm))[:10])
+            rows = (
+                Prediction(instance_id=i, model_name_or_path=name, model_patch=p) for i, p in of_arm.items()
+            )
+            file = base / _slug(arm) / f"trial-{trial}" / "predictions.jsonl"
+            lines.replace(file, "".join(json.dumps(asdict(row)) + "\n" for row in rows).encode())
+
+
+def _slug(*parts: str) -> str:
+    """Fit for a folder's name and for a container's. Two names never get the same one."""
+
+    def safe(part: str) -> str:
+        plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", part)[:60].strip("-.")
+        return part if plain == part else f"{plain}-{digest(part)[:4]}"
+
+    return ".".join(safe(part) for part in parts if part)

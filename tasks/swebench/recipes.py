@@ -1,15 +1,27 @@
-"""How to run a repository's tests on one of its source releases."""
+"""How to run a repository's tests on one of its source releases, and the virtual environment for that."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
+from uv import find_uv_bin
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.settings import settings
+from context_trials.harness.core.files.cache import cached
+from context_trials.harness.core.settings import fingerprint, settings
+from context_trials.harness.core.workspace import Sandbox, Toolchain
+from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
+from context_trials.harness.sandboxes.install import install
 from context_trials.tasks.file import read_rows
+from context_trials.tasks.python_packages import (
+    create_virtualenv,
+    has_python,
+    keeping_its_python,
+    virtualenv_toolchain,
+)
 from context_trials.tasks.rows import naming_row
 
 Word = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
@@ -46,3 +58,31 @@ def load_recipes(own: Path | None) -> dict[tuple[str, str], Recipe]:
                 recipe = TypeAdapter(Recipe).validate_python(row)
             recipes[recipe.repo, recipe.version] = recipe
     return recipes
+
+
+def toolchain(recipe: Recipe, sandbox: Sandbox | None = None) -> Toolchain:
+    """`sandbox` has the settings for the install, if that is still to be done."""
+    name = f"{recipe.package}-{fingerprint(recipe.python, recipe.requirements, recipe.commands)}"
+    venv = cached(
+        f"swebench/environments/{name}", lambda v: _build(recipe, v, sandbox or Bubblewrap()), has_python
+    )
+    variables = [f"{name}={shlex.quote(value)}" for name, value in recipe.env.items()]
+    paths = (
+        f'PATH={shlex.quote(str(venv / "bin"))}:"$PATH" PYTHONPATH="$PWD"/{shlex.quote(recipe.pythonpath)}'
+    )
+    return virtualenv_toolchain(venv, " ".join(["export", paths, *variables]))
+
+
+def _build(recipe: Recipe, venv: Path, sandbox: Sandbox) -> None:
+    create_virtualenv(recipe.python, venv)
+    if recipe.requirements:
+        uv = Path(find_uv_bin()).resolve()
+        options = "--no-deps", "--compile-bytecode", "--link-mode", "copy"
+        argv = [str(uv), "pip", "install", "--quiet", "--python", str(venv), *options, *recipe.requirements]
+        with keeping_its_python(venv) as python:
+            install(shlex.join(argv), sandbox, venv, programs=[uv, python])
+    for name, module in recipe.commands.items():
+        script = venv / "bin" / name
+        script.unlink(missing_ok=True)  # a link there could lead anywhere
+        script.write_text(f'#!/bin/sh\nexec python -m {module} "$@"\n')
+        script.chmod(0o755)

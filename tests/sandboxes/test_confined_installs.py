@@ -17,9 +17,8 @@ from context_trials.harness.sandboxes.docker import Docker
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.sandboxes.registries import Registries
 from context_trials.tasks.coding.dependencies import Dependencies
-from context_trials.tasks.releases import source_release
-from context_trials.tasks.swebench.recipes import Recipe
-from context_trials.tasks.swebench.toolchain import toolchain
+from context_trials.tasks.python_packages import source_release
+from context_trials.tasks.swebench.recipes import Recipe, toolchain
 
 KEY = "sk-made-up-provider-key"
 confined = pytest.mark.needs("bwrap")

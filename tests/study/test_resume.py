@@ -14,7 +14,7 @@ from scripted import Scripted, play, say, table
 import context_trials as ct
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.models import provider
-from context_trials.tasks.coding import packages
+from context_trials.tasks.coding import bugs
 from context_trials.tasks.coding.bugs import Bugs
 
 pytestmark = pytest.mark.usefixtures("module_cache")
@@ -151,8 +151,8 @@ def test_bugs_stay_on_the_files_of_a_folder_outside_git(capsys):
 def test_a_package_that_now_gives_other_bugs_is_refused(monkeypatch):
     def launch(source):
         commit(Path("calc"), "Release", {"calc.py": source, "test_calc.py": TESTS})
-        package = packages.Package("calc", Folder.at(Path("calc")), ())
-        monkeypatch.setattr(packages, "fetch_package", lambda _: package)
+        package = bugs.Package("calc", Folder.at(Path("calc")), ())
+        monkeypatch.setattr(bugs, "fetch_package", lambda _: package)
         play(model, Bugs(package="calc==1", steps=1, count=1), sandbox=sandbox_with_pytest())
 
     model = Scripted(lambda _: say())

@@ -9,7 +9,7 @@ import pytest
 # Each runs in a new process, since the libraries change the environment only when first imported.
 USES = {
     "hub": "from context_trials.tasks.hub import HubDataset; HubDataset(path='rows').select(None)",
-    "swebench": "from context_trials.tasks.swebench.verdict import swebench_module as load; load('grading')",
+    "swebench": "from context_trials.tasks.swebench.grader import swebench_module as load; load('grading')",
 }
 
 

@@ -21,7 +21,7 @@ from context_trials.harness.core.machine import MachineFault
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.swebench import SweBench
-from context_trials.tasks.swebench.release import Release
+from context_trials.tasks.swebench.grader import Release
 
 pytestmark = needs_bubblewrap
 FIX = call("edit_file", path="toy/core.py", old="n + 2", new="n * 2")

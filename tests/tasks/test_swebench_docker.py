@@ -14,7 +14,7 @@ from context_trials import BadInput
 from context_trials.harness.sandboxes.docker import Docker
 from context_trials.tasks.rows import clean_row
 from context_trials.tasks.swebench import SweBench
-from context_trials.tasks.swebench.image import Image
+from context_trials.tasks.swebench.grader import Image
 from context_trials.tasks.swebench.instances import Instance
 
 pytestmark = [

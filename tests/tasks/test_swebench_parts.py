@@ -16,8 +16,8 @@ from context_trials.harness.core.workspace import walk
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.retrieval import retrieval
 from context_trials.tasks.swebench import SweBench, checkout, instances
-from context_trials.tasks.swebench.patches import touched, without
-from context_trials.tasks.swebench.predictions import read_predictions
+from context_trials.tasks.swebench.checkout import touched, without
+from context_trials.tasks.swebench.instances import read_predictions
 from context_trials.tasks.swebench.recipes import load_recipes
 
 ROWS = [instance(number, repo="toys/toy" if number % 2 else "Other/Lib") for number in range(20)]

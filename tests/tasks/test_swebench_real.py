@@ -12,7 +12,7 @@ from toy_bench import jsonl
 from context_trials import Compact, Handoff, LazyLoad, Prune, Sliding, Subagent, Unmanaged
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.tasks.swebench import SweBench
-from context_trials.tasks.swebench.patches import touched
+from context_trials.tasks.swebench.checkout import touched
 
 pytestmark = [pytest.mark.slow, needs_bubblewrap]
 # Each instance, with tests of its own repository that the agent runs.
