@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from context_trials.harness.analysis.cache_shares import HIT_SHARE
 from context_trials.harness.analysis.differences import METHOD
 from context_trials.harness.analysis.tables import HASHES, NAMES, csv_text, run_tables
 from context_trials.harness.audit.replay import agree
@@ -20,6 +19,7 @@ from context_trials.harness.core.files.text import MAX_BYTES, read_text
 from context_trials.harness.report.report import Options, Report
 from context_trials.harness.report.writing import RECORD
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.migration import migrate_report, tables_assume_every_hit
 from context_trials.harness.store.schema import FORMAT, load
 
 VERDICT_TABLES = ("comparisons", "decision")  # not built again if an earlier method made them
@@ -34,7 +34,8 @@ def check_tables(folder: RunFolder) -> list[Path]:
     ours = metadata.version("context-trials")
     older = any(launch.versions.get("context-trials") != ours for launch in folder.manifest.launches)
     older = older or folder.manifest.format < FORMAT
-    checked = check_files(folder.path, run_tables(folder, _assumes_every_hit(folder)), older, "")
+    every_hit = tables_assume_every_hit(folder.path / "episodes.csv", folder.records())
+    checked = check_files(folder.path, run_tables(folder, every_hit), older, "")
     for file in sorted([*folder.path.glob(RECORD), *folder.path.glob(f"*/{RECORD}")]):
         if options := recorded_options(file, folder):
             advice = ". If the run has grown, run report again"
@@ -45,19 +46,11 @@ def check_tables(folder: RunFolder) -> list[Path]:
     return list(dict.fromkeys(checked))
 
 
-def _assumes_every_hit(folder: RunFolder) -> bool:
-    """Whether its tables are those of a release that priced every possible cache hit."""
-    file = folder.path / "episodes.csv"
-    if not file.is_file() or any(record.get("caching") is not None for record in folder.records()):
-        return False
-    return HIT_SHARE not in read_text(file).partition("\n")[0]
-
-
 def recorded_options(file: Path, folder: RunFolder) -> Options | None:
     """What a report.json says that its report was made with. None if that is not of this run."""
     if not (file.is_file() and (record := json.loads(file.read_bytes()))["of_this_run"]):
         return None
-    options = load(Options, {"method": 1} | record)  # the first method was not recorded
+    options = load(Options, migrate_report(record))
     if options.method > METHOD:
         raise BadInput(f"{file} was made by a later version: upgrade context-trials, or run report again")
     return replace(options, sources=(str(folder.path),))

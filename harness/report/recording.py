@@ -14,9 +14,9 @@ from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.core.settings import digest
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
+from context_trials.harness.store.migration import original_result
 from context_trials.harness.store.schema import Act, Episode, Outline, StepOutcome, Trace, load
 
 ViewPart = Message | ToolSpec
@@ -54,7 +54,6 @@ class LeadTurn:
 
 
 SHORTEST_ID = 4
-OPENING_CHARS = 40
 Row = dict[Any, Any]
 
 
@@ -139,22 +138,8 @@ class Recording:
     @cached_property
     def originals(self) -> list[tuple[Act, str]]:
         """Each time that a strategy changed a tool result, with the whole result, or "" if that is lost."""
-        return [
-            (act, act.original or self._find_original(act)) for act in self.trace.acts if act.kind == "admit"
-        ]
-
-    def _find_original(self, act: Act) -> str:
-        """An older act has only a size. Take the one result of that size that opens like one sent."""
-        records, counts = self.journal.records.items(), self.journal.counts
-        results = {value["result"]["text"] for (kind, _), value in records if kind == "result"}
-        sent = [self.trace.parts[part] for call in self.trace.calls[act.call :][:1] for part in call.add]
-        openings = tuple(
-            m.content[:OPENING_CHARS] for m in sent if isinstance(m, Message) and m.role == "tool"
-        )
-        found = [
-            text for text in results if text.startswith(openings) and counts.get(digest(text)) == act.before
-        ]
-        return found[0] if len(found) == 1 else ""
+        admitted = (act for act in self.trace.acts if act.kind == "admit")
+        return [(act, original_result(act, self.trace, self.journal)) for act in admitted]
 
     def divergence(self, other: "Recording") -> Divergence | None:
         """The first lead turn that differs, or None when every view and reply is the same."""

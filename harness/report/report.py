@@ -34,6 +34,7 @@ from context_trials.harness.report.group_sections import group_sections
 from context_trials.harness.report.rot import rot_section
 from context_trials.harness.report.section import Chart, Section
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.migration import report_assumes_every_hit
 from context_trials.harness.store.schema import MARGIN
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class Report:
     def __init__(self, options: Options) -> None:
         self.options = options
         repricing = Repricing(str(options.price_as), options.prices) if options.prices else None
-        every_hit = options.method < 3  # so that `verify` can check the costs in a report of that time
+        every_hit = report_assumes_every_hit(options.method)
         sources = read_sources([Path(source) for source in options.sources], repricing, every_hit)
         self.episodes = sources.episodes
         self.leaderboard = leaderboard(self.episodes)

@@ -17,15 +17,18 @@ from typing import Any
 import yaml
 
 from context_trials.harness.core.files.folder import Folder
+from context_trials.harness.core.files.text import read_text
+from context_trials.harness.core.messages import Message
 from context_trials.harness.core.model import ModelInfo
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.pins import pin_name
 from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Task
-from context_trials.harness.store.journal import Records
+from context_trials.harness.store.journal import Journal, Records
 from context_trials.harness.store.schema import (
     FORMAT,
+    Act,
     Answer,
     ArmRecord,
     Cell,
@@ -61,6 +64,7 @@ UNRECORDED_TASK_SETTINGS: dict[str, Json] = {
     ".WorkdayRot": {"cues": True},
     ".SweBench": {"grading_network": False},
 }
+OPENING_CHARS = 40
 STOP_CODES = {
     "it never acted": "idle",
     "shown to lose more than the margin": "worse",
@@ -170,6 +174,37 @@ def recorded_measures(replayed: Json, recorded: Mapping[str, Any], loop: int) ->
     steps = zip(recorded["steps"], replayed["steps"], strict=False)
     replayed["steps"] = tuple(old | {name: new[name] for name in graded} for old, new in steps)
     return {name: value for name, value in replayed.items() if name not in unknown}
+
+
+def migrate_report(record: Json) -> Json:
+    """The content of report.json in today's shape. The first method was not recorded."""
+    return {"method": 1} | record
+
+
+def report_assumes_every_hit(method: int) -> bool:
+    """Whether a report by this method priced every possible cache hit. `verify` builds it the same way."""
+    return method < 3
+
+
+def tables_assume_every_hit(episodes_csv: Path, records: Iterable[Json]) -> bool:
+    """The same of a folder's own tables."""
+    if not episodes_csv.is_file() or any(record.get("caching") is not None for record in records):
+        return False
+    return "cache_hit_share" not in read_text(episodes_csv).partition("\n")[0]
+
+
+def original_result(act: Act, trace: Trace, journal: Journal) -> str:
+    """The tool result that a strategy changed, or "" if that is lost.
+
+    An older act has only a size. Take the one result of that size that opens like one that was sent.
+    """
+    if act.original:
+        return act.original
+    results = {value["result"]["text"] for (kind, _), value in journal.records.items() if kind == "result"}
+    sent = [trace.parts[part] for call in trace.calls[act.call :][:1] for part in call.add]
+    openings = tuple(m.content[:OPENING_CHARS] for m in sent if isinstance(m, Message) and m.role == "tool")
+    found = [t for t in results if t.startswith(openings) and journal.counts.get(digest(t)) == act.before]
+    return found[0] if len(found) == 1 else ""
 
 
 def unpriced_answers(

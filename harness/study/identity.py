@@ -41,7 +41,8 @@ class Identities:
         self._outside: dict[tuple[str, int], list[str]] = {}
         self._repo_modes: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
         self.earlier = EarlierLaunches(folder)
-        self.modes = Modes(folder)
+        self.first_modes = {k: v for c in folder.cells for k, v in c.config.get("first_modes", {}).items()}
+        self.stores_modes = False  # whether `first_modes` will be stored. If not, as in `check`, all count
 
     def task(
         self,
@@ -95,12 +96,11 @@ class Identities:
         return keys
 
     def _outside_files(self, command: str, sandbox: Sandbox) -> list[str]:
-        """Hashes of the files outside the workspace that a command names, and of those that they name."""
         if command and (command, id(sandbox)) not in self._outside:
-            files = _named_files(command, sandbox)
+            files = named_files(command, sandbox)
             hashes = sorted(files.values())
             modes = sorted((content, file.name, is_executable(file)) for file, content in files.items())
-            changed = self.modes.changed([command, hashes], modes) if files else []
+            changed = self._new_modes([command, hashes], modes) if files else []
             self._outside[command, id(sandbox)] = [*hashes, *changed]
         return self._outside.get((command, id(sandbox)), [])
 
@@ -112,28 +112,19 @@ class Identities:
             modes, own = repo.modes(), {name: repo.files.get(name) for name in scripts}
             others = {name: content for name, content in repo.files.items() if name not in own}
             self._repo_modes[key] = (
-                self.modes.changed(others, {name: mode for name, mode in modes.items() if name not in own}),
-                self.modes.changed(own, {name: modes.get(name) for name in own}) if own else [],
+                self._new_modes(others, {name: mode for name, mode in modes.items() if name not in own}),
+                self._new_modes(own, {name: modes.get(name) for name in own}) if own else [],
             )
         return self._repo_modes[key]
 
+    def _new_modes(self, content: object, modes: object) -> list[str]:
+        """Notices a change that leaves the files' contents alone, such as `chmod +x` or a new empty folder.
 
-class Modes:
-    """Notices a change that leaves the files' contents alone, such as `chmod +x` or a new empty folder.
-
-    A folder records the modes that it first sees with each content, and only other modes than those become
-    part of a hash.
-    """
-
-    def __init__(self, folder: RunFolder) -> None:
-        self.recorded = False  # whether `first` will be stored. If not, as in `check`, all modes count
-        self.first = {k: v for cell in folder.cells for k, v in cell.config.get("first_modes", {}).items()}
-
-    def changed(self, content: object, modes: object) -> list[str]:
-        """A hash of `modes`, or nothing if they are the first."""
+        A folder records the modes that it first sees with each content. Only others than those have a hash.
+        """
         now = fingerprint(modes)
-        is_first = self.first.setdefault(fingerprint(content), now) == now
-        return [] if is_first and self.recorded else [now]
+        is_first = self.first_modes.setdefault(fingerprint(content), now) == now
+        return [] if is_first and self.stores_modes else [now]
 
 
 def _without_scripts(layout: Layout, names: set[str]) -> tuple[object, Mapping[str, str]]:
@@ -152,11 +143,8 @@ def _without_scripts(layout: Layout, names: set[str]) -> tuple[object, Mapping[s
     return (replace(layout, files={}, repo=None), others), scripts
 
 
-def named_files(command: str, sandbox: Sandbox) -> list[str]:
-    return sorted(_named_files(command, sandbox).values())
-
-
-def _named_files(command: str, sandbox: Sandbox) -> dict[Path, str]:
+def named_files(command: str, sandbox: Sandbox) -> dict[Path, str]:
+    """The hash of each file outside the workspace that a command names, and of those that they name."""
     readable = getattr(sandbox, "readable", ())
     search = [str(folder.expanduser() / "bin") for folder in readable]
     search += [place for name in ("PATH", "PYTHONPATH") for place in sandbox.env.get(name, "").split(":")]

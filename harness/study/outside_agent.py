@@ -93,4 +93,4 @@ def install_in(sandbox: Sandbox, recipe: Recipe) -> InstalledAgent:
     # An agent with no version is known by its files, so that editing it makes its episodes stale.
     own = [agent.program, *recipe.readable] if recipe.version_command is None else []
     files = named_files(" ".join([recipe.command, *(f"'{path}'" for path in own)]), sandbox)
-    return replace(agent, version=version, hash=fingerprint(recipe, version, files))
+    return replace(agent, version=version, hash=fingerprint(recipe, version, sorted(files.values())))

@@ -1,6 +1,6 @@
 """From what the user asked for to a checked plan. Nothing here calls a model or writes to the run folder."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -86,29 +86,28 @@ class _Subject:
 
 
 def make_plans(studies: Sequence[Study], identities: Identities, budget_usd: float | None) -> list[Plan]:
-    identities.modes.recorded = True
-    plans = [_continuing_plan(study, identities) for study in studies]
-    require_prices((caller for plan in plans for caller in _callers(plan)), budget_usd)
+    """Each stays on the commits that the folder began with."""
+    identities.stores_modes = True
+    plans = []
+    for study in studies:
+        pins = identities.earlier.pins()
+        with pins.in_force():
+            plan = _make_plan(study, identities)
+        cell = identities.earlier.continued_by(plan.cell, pins)
+        cell = replace(cell, config={**cell.config, "first_modes": identities.first_modes})
+        plans.append(replace(plan, cell=cell))
+    callers = (
+        ("model" if name is None else "helpers.NAME", plan.models[name], info)
+        for plan in plans
+        for arm in plan.cell.arms
+        for name, info in plan.cell.models(arm).items()
+    )
+    require_prices(callers, budget_usd)
     return plans
-
-
-def _callers(plan: Plan) -> Iterator[tuple[str, Model, ModelInfo]]:
-    for arm in plan.cell.arms:
-        for name, info in plan.cell.models(arm).items():
-            yield "model" if name is None else "helpers.NAME", plan.models[name], info
 
 
 def planned_looks(tasks: int) -> int:
     return max(1, min(MAX_LOOKS, tasks // MIN_LOOK_TASKS))
-
-
-def _continuing_plan(study: Study, identities: Identities) -> Plan:
-    """On the commits that the folder began with."""
-    pins = identities.earlier.pins()
-    with pins.in_force():
-        plan = _make_plan(study, identities)
-    cell = identities.earlier.continued_by(plan.cell, pins)
-    return replace(plan, cell=replace(cell, config={**cell.config, "first_modes": identities.modes.first}))
 
 
 def _make_plan(study: Study, identities: Identities) -> Plan:
