@@ -16,7 +16,7 @@ from context_trials.harness.core.strategy import Setup, Strategy, refusal_outsid
 from context_trials.harness.core.tool import Result
 from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.wire.chat import to_wire
+from context_trials.harness.wire.chat_completions import to_wire
 from context_trials.harness.wire.codec import Codec, read_tool
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT, CODECS, MESSAGES, codec_for_history

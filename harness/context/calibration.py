@@ -42,8 +42,12 @@ class _Fit:
         else:
             x, n, y = ours - self._last[0], messages - self._last[1], theirs - self._last[2]
         self._last = ours, messages, theirs
-        xx, xn, xy = self._xx, self._xn, self._xy = self._xx + x * x, self._xn + x * n, self._xy + x * y
-        nn, ny, yy = self._nn, self._ny, self._yy = self._nn + n * n, self._ny + n * y, self._yy + y * y
+        xx = self._xx = self._xx + x * x
+        xn = self._xn = self._xn + x * n
+        xy = self._xy = self._xy + x * y
+        nn = self._nn = self._nn + n * n
+        ny = self._ny = self._ny + n * y
+        yy = self._yy = self._yy + y * y
         m = self.per_message = _clamp((xx * ny - xn * xy) / (xx * nn - xn * xn), *POSSIBLE_PER_MESSAGE)
         s = self.scale = _clamp((xy - m * xn) / xx, *POSSIBLE_SCALES)
         self.squared_error = yy - 2 * (s * xy + m * ny) + s * s * xx + 2 * s * m * xn + m * m * nn

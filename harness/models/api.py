@@ -26,7 +26,7 @@ from context_trials.harness.models.faults import TransientError, Unreachable, cl
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.models.replies import empty_reply, read_reply
 from context_trials.harness.models.throttle import Throttle
-from context_trials.harness.wire.chat import to_wire, tool_to_wire
+from context_trials.harness.wire.chat_completions import to_wire, tool_to_wire
 
 COUNTING_ONLY = "openai/gpt-4o"  # whose tokenizer counts when no model is given. It is never called
 MESSAGE_FRAMING, CALL_FRAMING, TOOL_FRAMING, REQUEST_FRAMING = 4, 8, 8, 3

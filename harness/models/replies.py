@@ -8,7 +8,7 @@ from context_trials.harness.core.errors import ProviderError, Rejected
 from context_trials.harness.core.messages import Message
 from context_trials.harness.core.model import Reply
 from context_trials.harness.models.faults import TransientError
-from context_trials.harness.wire.chat import from_wire
+from context_trials.harness.wire.chat_completions import from_wire
 from context_trials.harness.wire.usage import read_usage
 
 # Stop reasons that litellm reports as an ordinary stop.

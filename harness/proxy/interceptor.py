@@ -53,7 +53,7 @@ class ClientCall:
     codec: Codec
     request: ClientRequest
     conversation: str
-    send: Send | None = field(repr=False)  # None: another protocol is needed, so `Model.complete` is used
+    send: Send | None = field(repr=False)  # None: the model speaks another protocol, through `complete`
     host: str = ""  # the provider's
     reaches_helpers: bool = False  # a strategy's helper models are also asked through `send`
 

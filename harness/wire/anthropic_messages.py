@@ -7,8 +7,7 @@ from itertools import groupby, takewhile
 
 from context_trials.harness.core.messages import Message, ToolCall, ToolSpec
 from context_trials.harness.core.model import Reply
-from context_trials.harness.wire import sse
-from context_trials.harness.wire.codec import Codec, Piece
+from context_trials.harness.wire.codec import Codec, Piece, write_events
 from context_trials.harness.wire.content import (
     Json,
     as_parts,
@@ -36,7 +35,6 @@ class AnthropicMessages(Codec):
     name = "messages"
     path = "/messages"
     system_field = "system"
-    limit_fields = ("max_tokens",)
 
     def write_reply(self, reply: Reply, model: str, reply_id: str) -> Json:
         reason = "tool_use" if reply.message.calls else "end_turn"
@@ -68,7 +66,7 @@ class AnthropicMessages(Codec):
             events.append({"type": "content_block_stop", "index": index})
         ending = {name: body[name] for name in ("stop_reason", "stop_sequence") if name in body}
         events.append({"type": "message_delta", "delta": ending, "usage": body.get("usage", {})})
-        return sse.write_events([*events, {"type": "message_stop"}])
+        return write_events([*events, {"type": "message_stop"}])
 
     def write_tool(self, tool: ToolSpec) -> Json:
         return {"name": tool.name, "description": tool.description, "input_schema": dict(tool.parameters)}

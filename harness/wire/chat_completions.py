@@ -1,15 +1,13 @@
-"""The codec for OpenAI's Chat Completions."""
+"""The codec for OpenAI's Chat Completions. litellm also takes messages in this format, for every provider."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from context_trials.harness.core.messages import Message, ToolCall, ToolSpec
 from context_trials.harness.core.model import Reply
-from context_trials.harness.wire import sse
-from context_trials.harness.wire.chat import THINKING, from_wire, to_wire, tool_to_wire
-from context_trials.harness.wire.codec import Codec, Piece
+from context_trials.harness.wire.codec import Codec, Piece, write_events
 from context_trials.harness.wire.content import (
     Json,
     read_content,
@@ -20,13 +18,20 @@ from context_trials.harness.wire.content import (
 from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
 from context_trials.harness.wire.usage import read_usage
 
+THINKING = (
+    "thinking_blocks",
+    "reasoning_content",
+    "reasoning_items",
+    "reasoning_details",
+    "provider_specific_fields",
+)
+DONE = b"data: [DONE]\n\n"
 WHOLE_IN_A_DELTA = ("role", "id", "type", "format")  # other text comes in pieces
 
 
 class ChatCompletions(Codec):
     name = "chat"
     path = "/chat/completions"
-    limit_fields = ("max_tokens", "max_completion_tokens")
 
     def write_reply(self, reply: Reply, model: str, reply_id: str) -> Json:
         reason = "tool_calls" if reply.message.calls else "stop"
@@ -58,7 +63,7 @@ class ChatCompletions(Codec):
             if delta.get("tool_calls"):
                 delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(delta["tool_calls"])]
             choices.append({name: choice[name] for name in choice if name != "message"} | {"delta": delta})
-        return sse.write_events([body | {"object": "chat.completion.chunk", "choices": choices}]) + sse.DONE
+        return write_events([body | {"object": "chat.completion.chunk", "choices": choices}]) + DONE
 
     def write_tool(self, tool: ToolSpec) -> Json:
         return tool_to_wire(tool)
@@ -111,6 +116,58 @@ class ChatCompletions(Codec):
             for call in choice["message"].get("tool_calls") or ():
                 call.pop("index", None)
         return body | {"object": "chat.completion", "choices": [choices[n] for n in sorted(choices)]}
+
+
+def to_wire(message: Message) -> Json:
+    wire: Json = {"role": message.role, "content": message.content, **message.thinking}
+    fields = wire.get("provider_specific_fields")
+    if isinstance(fields, Mapping) and "reasoning_details" in fields:
+        # litellm files OpenRouter's field here, but OpenRouter reads it only on the message itself.
+        others = wire["provider_specific_fields"] = dict(fields)
+        wire["reasoning_details"] = others.pop("reasoning_details")
+    if message.calls:
+        wire["content"] = message.content or None
+        wire["tool_calls"] = [
+            {
+                "id": c.id,
+                "type": "function",
+                "function": {"name": c.name, "arguments": c.arguments},
+                **c.extra,
+            }
+            for c in message.calls
+        ]
+    if message.role == "tool":
+        wire["tool_call_id"] = message.call_id
+    return wire
+
+
+def tool_to_wire(tool: ToolSpec) -> Json:
+    return {"type": "function", "function": tool.schema}
+
+
+def from_wire(wire: Mapping[str, Any]) -> Message:
+    content = wire.get("content") or ""
+    if not isinstance(content, str):
+        content = "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+    thinking = {name: value for name in THINKING if (value := _without_blanks(wire.get(name)))}
+    if "thinking_blocks" in thinking and isinstance(fields := thinking.get("provider_specific_fields"), dict):
+        # litellm repeats the blocks here, where they would be counted and stored twice.
+        fields.pop("thinking_blocks", None)
+    calls = tuple(_call(call, number) for number, call in enumerate(wire.get("tool_calls") or ()))
+    role: Any = "system" if wire["role"] == "developer" else wire["role"]
+    return Message(role, content, calls, wire.get("tool_call_id"), thinking=thinking)
+
+
+def _call(wire: Mapping[str, Any], number: int) -> ToolCall:
+    arguments = wire["function"].get("arguments") or "{}"
+    standard = ("id", "type", "function", "index")
+    extra = {name: value for name, value in wire.items() if value and name not in standard}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(wire.get("id") or f"call_{number}", wire["function"].get("name") or "", text, extra)
+
+
+def _without_blanks(value: Any) -> Any:
+    return {k: item for k, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
 def _read_assistant(wire: Json, text: str) -> Message:

@@ -11,8 +11,9 @@ marks, images and signed blocks. An edited message keeps all but what was edited
 """
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, takewhile
 from typing import ClassVar
@@ -20,10 +21,10 @@ from typing import ClassVar
 from context_trials.harness.core.errors import BadInput, ProviderError
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Reply
-from context_trials.harness.wire import sse
 from context_trials.harness.wire.content import Json, read_content
 from context_trials.harness.wire.request import ClientRequest, Entry, in_view_order
 
+EVENT_STREAM = "text/event-stream"  # server-sent events, in which all three protocols stream a reply
 # A message to write, and the entry that it came from. That is None when a strategy wrote the message.
 Piece = tuple[Message, Entry | None]
 
@@ -33,7 +34,7 @@ class Codec(ABC):
     path: ClassVar[str]  # how the path of its route ends
     history_field: ClassVar[str] = "messages"
     system_field: ClassVar[str | None] = None
-    limit_fields: ClassVar[tuple[str, ...]]  # the names of the output limit, the usual one first
+    limit_field: ClassVar[str] = "max_tokens"
 
     def read_request(self, body: object) -> ClientRequest:
         """Raises `BadInput` if the body is malformed."""
@@ -45,8 +46,7 @@ class Codec(ABC):
             prompt = read_content(body.get(self.system_field))[0] if self.system_field else ""
             system = "\n\n".join(filter(None, (prompt, *(entry.message.content for entry in head))))
             tools = tuple(map(read_tool, [*(body.get("tools") or ()), *self._tools_in(head)]))
-            limit = next((int(body[name]) for name in self.limit_fields if body.get(name)), None)
-            request = ClientRequest(body, system, head, in_view_order(entries[len(head) :]), tools, limit)
+            request = ClientRequest(body, system, head, in_view_order(entries[len(head) :]), tools)
             request.digests  # noqa: B018  (hashing finds any field that should be text and is not)
         return request
 
@@ -78,7 +78,7 @@ class Codec(ABC):
 
     def new_request(self, model: str, view: View, max_output_tokens: int) -> Json:
         """A request that no client sent, such as one for a summary."""
-        empty = {"model": model, self.history_field: [], self.limit_fields[0]: max_output_tokens}
+        empty = {"model": model, self.history_field: [], self.limit_field: max_output_tokens}
         return self.write_request(self.read_request(empty), view)
 
     def read_reply(self, body: Json) -> Reply:
@@ -88,7 +88,7 @@ class Codec(ABC):
 
     def read_stream(self, stream: bytes) -> Json:
         """The whole reply that a stream adds up to. Raises `ProviderError` if it failed or ended early."""
-        events = sse.read_events(stream)
+        events = _read_events(stream)
         for event in events:
             if event.get("error") or event.get("type") in ("error", "response.failed"):
                 raise ProviderError(f"the stream failed: {json.dumps(event)[:500]}")
@@ -100,7 +100,7 @@ class Codec(ABC):
 
     def read_response(self, content_type: str, content: bytes) -> Json:
         """The whole reply in an HTTP response, streamed or not. Raises `ProviderError` if there is none."""
-        if content_type.startswith(sse.CONTENT_TYPE):
+        if content_type.startswith(EVENT_STREAM):
             return self.read_stream(content)
         with _malformed(ProviderError, "the reply is not a JSON object"):
             return dict(json.loads(content))
@@ -111,7 +111,7 @@ class Codec(ABC):
 
     @abstractmethod
     def write_stream(self, body: Json) -> bytes:
-        """A whole reply as server-sent events, to be sent with `sse.CONTENT_TYPE`."""
+        """A whole reply as server-sent events, to be sent with `EVENT_STREAM`."""
 
     @abstractmethod
     def write_tool(self, tool: ToolSpec) -> Json: ...
@@ -174,6 +174,30 @@ def read_tool(wire: Json) -> ToolSpec:
     others = {key: fields[key] for key in ("tools", "format", "server_label") if key in fields}
     parameters = fields.get("parameters") or fields.get("input_schema") or others
     return ToolSpec(name, description, dict(parameters)) if parameters else ToolSpec(name, description)
+
+
+def _read_events(stream: bytes) -> list[Json]:
+    """The JSON object of each event. Comments, `[DONE]` and an event that was cut short are left out."""
+    events = []
+    for event in re.split(rb"\r\n\r\n|\n\n|\r\r", stream):
+        lines = [line.removeprefix(b"data:") for line in event.splitlines() if line.startswith(b"data:")]
+        try:
+            data = json.loads(b"\n".join(lines))
+        except ValueError:
+            continue
+        if isinstance(data, dict):
+            events.append(data)
+    return events
+
+
+def write_events(events: Iterable[Json]) -> bytes:
+    """An event that has a `type` is named after it."""
+    lines = []
+    for event in events:
+        if "type" in event:
+            lines.append(f"event: {event['type']}\n")
+        lines.append(f"data: {json.dumps(event)}\n\n")
+    return "".join(lines).encode()
 
 
 def _pieces(request: ClientRequest, view: View, first_source: int) -> Iterator[Piece]:

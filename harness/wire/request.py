@@ -41,7 +41,6 @@ class ClientRequest:
     head: tuple[Entry, ...]  # the system messages and reminders that open the list. They are never cut
     entries: tuple[Entry, ...]  # the rest, with each reply followed by its results in the order of its calls
     tools: tuple[ToolSpec, ...]  # one for each of the body's tools, and then `tools_in_history`
-    max_output_tokens: int | None
 
     @property
     def model(self) -> str:

@@ -7,8 +7,7 @@ from itertools import groupby
 
 from context_trials.harness.core.messages import Message, ToolCall, ToolSpec, View
 from context_trials.harness.core.model import Reply
-from context_trials.harness.wire import sse
-from context_trials.harness.wire.codec import Codec, Piece
+from context_trials.harness.wire.codec import Codec, Piece, write_events
 from context_trials.harness.wire.content import Json, as_parts, read_content, with_text, with_text_added
 from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
 from context_trials.harness.wire.usage import read_usage
@@ -22,7 +21,7 @@ class Responses(Codec):
     path = "/responses"
     history_field = "input"
     system_field = "instructions"
-    limit_fields = ("max_output_tokens",)
+    limit_field = "max_output_tokens"
 
     def new_request(self, model: str, view: View, max_output_tokens: int) -> Json:
         return super().new_request(model, view, max_output_tokens) | {"store": False}
@@ -65,7 +64,7 @@ class Responses(Codec):
             events += [event | {"output_index": index} for event in _item_events(item)]
         ending = "response.incomplete" if body.get("status") == "incomplete" else "response.completed"
         events.append({"type": ending, "response": body})
-        return sse.write_events(event | {"sequence_number": n} for n, event in enumerate(events))
+        return write_events(event | {"sequence_number": n} for n, event in enumerate(events))
 
     def write_tool(self, tool: ToolSpec) -> Json:
         return {"type": "function", **tool.schema, "strict": False}

@@ -47,7 +47,7 @@ def history(protocol, turns, request="Go."):
 
 def request_body(protocol, items, **fields):
     codec = CODECS[protocol]
-    body = {"model": "my-model", codec.limit_fields[0]: 100, "tools": TOOLS[protocol], **fields}
+    body = {"model": "my-model", codec.limit_field: 100, "tools": TOOLS[protocol], **fields}
     if codec.system_field:
         return {codec.system_field: "Be brief.", codec.history_field: items, **body}
     return {"messages": [{"role": "system", "content": "Be brief."}, *items], **body}
