@@ -42,7 +42,7 @@ class StoredStep:
 
 
 @dataclass(frozen=True)
-class Session:
+class StoredSession:
     steps: tuple[StoredStep, ...]
     answers: tuple[str, ...]  # the journal's key for each model call
 

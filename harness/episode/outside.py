@@ -18,7 +18,7 @@ from context_trials.harness.agents.gateway import Gateway, TooLong
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.live import NoCall
 from context_trials.harness.agents.running import Checkpoint, Checkpoints, RunningAgent
-from context_trials.harness.agents.session import RequestPacker, Session, StoredStep
+from context_trials.harness.agents.session import RequestPacker, StoredSession, StoredStep
 from context_trials.harness.context.meter import Meter
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import LimitReached, NotRecorded, ProviderError, SandboxError, Stop
@@ -191,9 +191,9 @@ class OutsideLoop:
         self._environment.machine.try_again("from the first step")
         raise SandboxError("the agent could not go on from its last finished step")
 
-    def _find_session(self) -> Session | None:
+    def _find_session(self) -> StoredSession | None:
         """One with a lost reply cannot be played, so the agent runs again."""
-        session = self.meter.journal.get("session", self._key, Session)
+        session = self.meter.journal.get("session", self._key, StoredSession)
         return session if session and self._has_replies(session.answers) else None
 
     def _has_replies(self, answers: Sequence[str]) -> bool:
@@ -201,7 +201,7 @@ class OutsideLoop:
 
     def _end_session(self) -> None:
         if self._recorded is None:
-            self.meter.journal.put("session", self._key, Session(tuple(self._steps), self._answers))
+            self.meter.journal.put("session", self._key, StoredSession(tuple(self._steps), self._answers))
         elif self._recorded.answers != self._answers:
             raise _LeftTheRecord
         self._checkpoints.delete()

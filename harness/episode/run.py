@@ -253,41 +253,22 @@ def _measure(
     stop: Stop | None,
     columns: dict[str, Any],
 ) -> Episode:
-    meter, bill = loop.meter, loop.meter.bill
+    meter = loop.meter
     reason = stop.reason if stop else "done"
     scored = reason not in ("error", "skipped")
     # A task with no check at all passes by finishing.
     checked = [step for step in steps if step.checked] or [StepOutcome(True, True, not stop, float(not stop))]
-    answered = [call for call in meter.trace.calls if call.reply is not None]
-    return Episode(
-        key=job.key,
-        stop_reason=reason,
+    return replace(
+        meter.episode(job.key, reason),
         success=int(all(step.passed for step in checked)) if scored else None,
         score=sum(step.score or 0 for step in checked) / len(checked) if scored else None,
         cause=next((step.cause for step in checked if not step.passed), "") if scored else "",
-        turns=meter.purposes["turn"],
         tool_calls=loop.tool_calls.total(),
         repeated_calls=loop.tool_calls.total() - len(loop.tool_calls),
-        model_calls=len(answered),
-        reductions=len(meter.trace.acts),
-        input_tokens=bill.reported.input,
-        cache_read_tokens=bill.reported.cache_read,
-        cache_write_tokens=bill.reported.cache_write,
-        output_tokens=bill.reported.output,
-        peak_tokens=max((call.usage.input for call in answered), default=0),
-        cost_usd=bill.cost_usd,
-        billed_usd=bill.billed_usd,
         seconds=round(meter.seconds + environment.seconds, 4),
-        reduction_seconds=round(meter.reduction_seconds, 4),
-        counted_tokens=sum(call.counted for call in answered),
-        priced_read_tokens=bill.priced.cache_read,
-        priced_write_tokens=bill.priced.cache_write,
-        caching=bill.caching,
         detail=_for_table(environment.secrets.blank(str(stop or ""))[:500], 500),
         commit=job.commit,
         columns=columns,
         steps=tuple(steps),
-        cut_off_replies=meter.cut_off_replies,
-        refusals=meter.refusals,
         warnings=_for_table("\n".join(meter.warnings), 5000),
     )

@@ -25,7 +25,7 @@ from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.mutations import Kind, Mutation
 from context_trials.tasks.coding.planting import Bug, BugPlanter
 from context_trials.tasks.coding.pytest_run import command_for, files_of
-from context_trials.tasks.coding.suite import CodingSuite, LeftOut, Session, taking_turns
+from context_trials.tasks.coding.suite import CodingSession, CodingSuite, LeftOut, taking_turns
 from context_trials.tasks.git_history import Repository
 from context_trials.tasks.python_packages import source_release
 
@@ -81,7 +81,7 @@ class Bugs(CodingSuite):
             if not NAME_AND_VERSION.fullmatch(pin):
                 raise ValueError(f"package is NAME==VERSION, such as toolz==1.0.0, not {pin!r}")
 
-    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
+    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
         projects = [(one.repository.name, one.folder(one.newest)) for one in self.histories()]
         for path in filter(self.is_plain_folder, self.paths()):
             projects.append((path.name, _as_run_began(path)))
@@ -123,7 +123,7 @@ class Bugs(CodingSuite):
             return [] if self.repo else list(PINNED)
         return [self.package] if isinstance(self.package, str) else list(self.package)
 
-    def _package_sessions(self, pin: str, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
+    def _package_sessions(self, pin: str, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
         package = fetch_package(pin)
         python = self.python or PYTHON
         planter = self._planter(package.name, package.folder, sandbox, python, package.requirements)
@@ -137,7 +137,7 @@ class Bugs(CodingSuite):
         dependencies = Dependencies.plan(folder, sandbox, python, requirements, self.setup)
         return BugPlanter(name, folder, dependencies, sandbox, self.test, self.time_limit(sandbox))
 
-    def _sessions_of(self, planter: BugPlanter, left_out: LeftOut) -> Iterator[Session]:
+    def _sessions_of(self, planter: BugPlanter, left_out: LeftOut) -> Iterator[CodingSession]:
         kinds = [self.kinds] if isinstance(self.kinds, str) else self.kinds
         for number, bugs in enumerate(planter.groups(self.steps, kinds, self.seed, left_out), 1):
             steps: list[tuple[Step, Tests]] = []
@@ -153,7 +153,7 @@ class Bugs(CodingSuite):
                 starts=(planter.planted([bug.mutation for bug in bugs]),),
                 filler_lines=self.filler_lines,
             )
-            yield Session(f"{planter.name}-{number}", planter.name, layout, steps)
+            yield CodingSession(f"{planter.name}-{number}", planter.name, layout, steps)
 
     def _request(self, bug: Bug) -> str:
         lines = ["Find and fix the bug that makes these tests fail:"]

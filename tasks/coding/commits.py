@@ -25,9 +25,9 @@ from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.layout import SessionLayout, clean_workspace
 from context_trials.tasks.coding.pytest_run import cannot_start, command_for, run_pytest
 from context_trials.tasks.coding.suite import (
+    CodingSession,
     CodingSuite,
     LeftOut,
-    Session,
     in_parallel,
     remembered,
     taking_turns,
@@ -203,7 +203,7 @@ class Commits(CodingSuite):
         if not self.repo:
             raise ValueError("name a git repository, as in tasks.repo=.")
 
-    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
+    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
         solutions: set[str] = set()  # shared, since a fork has the commits of its origin
         return taking_turns(self._sessions_of(one, sandbox, left_out, solutions) for one in self.histories())
 
@@ -216,7 +216,7 @@ class Commits(CodingSuite):
 
     def _sessions_of(
         self, history: History, sandbox: Sandbox, left_out: LeftOut, solutions: set[str]
-    ) -> Iterator[Session]:
+    ) -> Iterator[CodingSession]:
         repository = history.repository
         needs_pytest = "pytest" in self.test and "pytest" not in (self.setup or "")
         requirements = PYTEST if needs_pytest else ()
@@ -269,7 +269,9 @@ class Commits(CodingSuite):
                     raise BadInput(f"{name}, commit {commit.sha[:10]}: {result.reason}")
             progress.show(f"{name}: tried {tried} of {len(candidates)} commits, and {valid} are valid")
 
-    def _session(self, history: History, dependencies: Dependencies, commits: list[ValidCommit]) -> Session:
+    def _session(
+        self, history: History, dependencies: Dependencies, commits: list[ValidCommit]
+    ) -> CodingSession:
         base = history.tree(commits[0].parent)
         starts: list[Changes] = []
         steps: list[tuple[Step, Tests]] = []
@@ -285,7 +287,7 @@ class Commits(CodingSuite):
         folder = history.folder(commits[0].parent)
         layout = SessionLayout(repo=folder, dependencies=dependencies, starts=tuple(starts))
         name = history.repository.name
-        return Session(f"{name}-{commits[0].commit.sha[:7]}", name, layout, steps)
+        return CodingSession(f"{name}-{commits[0].commit.sha[:7]}", name, layout, steps)
 
     def _request(self, valid: ValidCommit, tests: Changes) -> str:
         output = _without_quotes_of(tests, valid.failing_output) if self.hidden else valid.failing_output

@@ -30,7 +30,7 @@ LeftOut = dict[str, str]  # why, by the name of a commit or a bug
 
 
 @dataclass(frozen=True)
-class Session:
+class CodingSession:
     id: str
     project: str
     layout: SessionLayout
@@ -54,7 +54,7 @@ class CodingSuite(Suite):
         if self.said and self.steps < 2:
             raise ValueError("said=true needs at least two steps")
 
-    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[Session]:
+    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
         """Made as they are asked for, so that a small `limit` is quick."""
         raise NotImplementedError
 
@@ -106,7 +106,7 @@ class CodingSuite(Suite):
     def time_limit(self, sandbox: Sandbox) -> float:
         return min(self.timeout, sandbox.check_timeout)
 
-    def _task(self, session: Session) -> Task:
+    def _task(self, session: CodingSession) -> Task:
         steps = [step for step, _ in session.steps]
         planned: list[tuple[Step, Promise | None]] = [(step, None) for step in steps]
         if self.said:
@@ -147,7 +147,7 @@ def taking_turns(sources: Iterable[Iterator[T]]) -> Iterator[T]:
             active.append(source)
 
 
-def _with_ids(sessions: Iterator[Session], ids: Sequence[str]) -> Iterator[Session]:
+def _with_ids(sessions: Iterator[CodingSession], ids: Sequence[str]) -> Iterator[CodingSession]:
     missing, seen = set(ids), []
     for session in sessions:
         seen.append(session.id)

@@ -21,7 +21,7 @@ from scripted import table
 
 import context_trials as ct
 from context_trials.harness.agents.process import AgentProcess
-from context_trials.harness.agents.session import RequestPacker, Session
+from context_trials.harness.agents.session import RequestPacker, StoredSession
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.pricing import OPENING_REMINDER
 from context_trials.harness.logs.files import usual_places
@@ -157,7 +157,9 @@ def compaction_row(name, episode, window):
 def test_with_no_strategy_the_provider_gets_the_json_that_the_agent_sent(run, server, name):
     server.script = Worker(reads=1, numbers=5)
     assert run(name, *write_session(1))["none"]["success"] == "1"
-    (session,) = (load(Session, data) for (kind, _), data in journal().records.items() if kind == "session")
+    (session,) = (
+        load(StoredSession, data) for (kind, _), data in journal().records.items() if kind == "session"
+    )
     sent = [call.body for call in map(RequestPacker().unpack, session.steps[0].requests)]
     assert len(sent) == 3
     assert json.dumps(server.requests, sort_keys=True) == json.dumps(sent, sort_keys=True)

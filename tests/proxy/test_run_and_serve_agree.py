@@ -12,7 +12,14 @@ from context_trials import Compact, Handoff, Prune, Sliding
 from context_trials.harness.wire.protocols import CODECS
 
 MODELS = {"chat": "openai/gpt-4o", "responses": "openai/gpt-4o", "messages": "anthropic/claude-haiku-4-5"}
-STRATEGIES = {"sliding": Sliding(), "prune": Prune(), "compact": Compact(), "handoff": Handoff()}
+QUOTING = "Summarise this: {history}"  # so the summary is a request of its own, and extends no turn
+STRATEGIES = {
+    "sliding": (Sliding(), ["strategy=sliding"]),
+    "prune": (Prune(), ["strategy=prune"]),
+    "compact": (Compact(), ["strategy=compact"]),
+    "handoff": (Handoff(), ["strategy=handoff"]),
+    "quoting": (Compact(prompt=QUOTING), ["strategy=compact", f"strategy.prompt='{QUOTING}'"]),
+}
 AGENT = """
 import json, os, sys
 from urllib.request import Request, urlopen
@@ -30,7 +37,8 @@ for body in json.load(open("requests.json")):
         ("chat", "handoff"),
         ("messages", "prune"),
         ("messages", "compact"),
-        ("responses", "compact"),
+        ("messages", "quoting"),
+        ("responses", "quoting"),
     ],
 )
 def test_one_history_gives_the_same_requests_and_the_same_cost(cli, serve, provider, protocol, strategy):
@@ -40,6 +48,7 @@ def test_one_history_gives_the_same_requests_and_the_same_cost(cli, serve, provi
     histories = [history(protocol, turns) for turns in range(14)]
     bodies = [request_body(protocol, items, model=model) for items in histories]
 
+    built, words = STRATEGIES[strategy]
     files = {"agent.py": AGENT, "requests.json": json.dumps(bodies)}
     status, _, errors = cli(
         "run",
@@ -47,13 +56,13 @@ def test_one_history_gives_the_same_requests_and_the_same_cost(cli, serve, provi
         *write_session(1, task={"files": files}),
         *("agent=command", f"agent.command=/usr/bin/python3 agent.py {CODECS[protocol].path}"),
         *(f"model.name={MODELS[protocol]}", "model.max_output_tokens=500"),
-        *(f"strategy={strategy}", "window=3000", "out=out"),
+        *(*words, "window=3000", "out=out"),
     )
     assert status == 0, errors
     row = json.loads(Path("out/episodes.jsonl").read_text())
     in_run = list(provider.requests)
 
-    served = serve(STRATEGIES[strategy], max_output_tokens=500)
+    served = serve(built, max_output_tokens=500)
     for items in histories:
         served.post(protocol, items, model=model).raise_for_status()
     (session,) = served.sessions.all

@@ -13,7 +13,7 @@ from outside_agents import tiny_agent, write_session
 from scripted import table
 from studies import errands, study
 
-from context_trials.harness.agents.session import Session
+from context_trials.harness.agents.session import StoredSession
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.workspace import Layout
 from context_trials.harness.core.workspace_state import apply_diff
@@ -112,7 +112,7 @@ def test_the_key_in_a_tool_result_or_a_check_is_not_stored_and_the_run_verifies(
     if agent == "outside":
         folder = RunFolder("out")
         records = folder.read_journal(*folder.journal_units()).records
-        (recorded,) = (load(Session, data) for (kind, _), data in records.items() if kind == "session")
+        (recorded,) = (load(StoredSession, data) for (kind, _), data in records.items() if kind == "session")
         with Host().open(Layout()) as workspace:
             apply_diff(recorded.steps[0].diff, workspace)
             assert (workspace.root / "copy").read_text() == "customer_id [hidden]\n"
