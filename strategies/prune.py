@@ -1,18 +1,20 @@
 """Clear out old bulk, with no model call. The bet: the bulk is machine output."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
+from itertools import groupby
 from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from context_trials.harness.core.messages import Message, ToolCall, View
+from context_trials.harness.core.messages import Block, Message, ToolCall, View
 from context_trials.harness.core.settings import only_with, settings
 from context_trials.harness.core.strategy import Context
-from context_trials.strategies.dead_ends import rewound, without_failed_calls
-from context_trials.strategies.prompts import prompt_field
+from context_trials.strategies.prompts import fill, prompt_field
 from context_trials.strategies.threshold import Threshold, drop_oldest, recent_start
+
+LINE_CHARS = 120  # of the error that a dead end's line quotes
 
 
 @settings
@@ -45,9 +47,9 @@ class Prune(Threshold):
     def _cascade(self, view: View, ctx: Context, spared_blocks: int) -> View:
         target, older = self.target * ctx.budget, view.blocks[:-spared_blocks]
         if self.errors == "remove":
-            older = without_failed_calls(older)
+            older = _without_failed_calls(older)
         elif self.errors == "rewind":
-            older = rewound(older, self.dead_end, ctx)
+            older = _rewound(older, self.dead_end, ctx)
         view = view.with_blocks((*older, *view.blocks[-spared_blocks:]))
         old = sum(map(len, older))
         if self.duplicates_first:
@@ -114,3 +116,31 @@ def _clear_largest_first(
             break
         messages[i], excess = cleared[i], excess - savings[i]
     return replace(view, messages=tuple(messages))
+
+
+def _without_failed_calls(blocks: Sequence[Block]) -> tuple[Block, ...]:
+    """As if they had never been made. A turn in which all failed goes whole."""
+    kept = []
+    for block in blocks:
+        head, *results = block
+        good = [(call, result) for call, result in zip(head.calls, results, strict=True) if not result.error]
+        if len(good) == len(results):
+            kept.append(block)
+        elif good:
+            kept.append((replace(head, calls=tuple(call for call, _ in good)), *(r for _, r in good)))
+    return tuple(kept)
+
+
+def _rewound(blocks: Sequence[Block], line: str, ctx: Context) -> tuple[Block, ...]:
+    """Each run of turns in which every call failed becomes one line, if that is shorter."""
+    kept: list[Block] = []
+    for failed, run in groupby(blocks, lambda block: len(block) > 1 and all(m.error for m in block[1:])):
+        turns = list(run)
+        if failed:
+            tools = ", ".join(dict.fromkeys(call.name for turn in turns for call in turn[0].calls))
+            error = turns[-1][-1].content.strip().partition("\n")[0][:LINE_CHARS]
+            note = Message("assistant", fill(line, tools=tools, error=error))
+            if ctx.count(note) < sum(ctx.count(*turn) for turn in turns):
+                turns = [(note,)]
+        kept += turns
+    return tuple(kept)

@@ -6,7 +6,6 @@ import pytest
 from fake_server import FakeServer
 
 from context_trials.harness.cli.main import main
-from context_trials.harness.config import sweep
 
 
 def pytest_runtest_setup(item):
@@ -23,21 +22,6 @@ def no_keys_and_no_stray_files(monkeypatch, tmp_path):
     ]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def compose_each_built_in_config_once():
-    """Hydra is slow, and no test edits our own config files. A test's own folders are always read again."""
-    composed, start = {}, sweep._Sweep.__init__
-
-    def start_with_earlier_work(self, user_folders):
-        start(self, user_folders)
-        if not user_folders:
-            self.composed = composed
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sweep._Sweep, "__init__", start_with_earlier_work)
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Work through plans into a run folder, and leave the tables there however the run ends."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,12 +35,12 @@ class Outcome:
     suggested_budget_usd: int = 0  # one that would let the run go on, if the budget stopped it
 
 
-def default_folder(request: Request) -> Path:
-    first = request.studies[0]
-    model = str(first.config["model"].get("name", "model")).rpartition("/")[2]
-    agent = first.config.get("agent", {}).get("name")
-    name = "-".join(filter(None, (request.options.label, first.suite.name, agent, model)))
-    return Path("results", "scratch", re.sub(r"[^\w.-]+", "-", name))
+def run_request(request: Request, observer: Observer | None, overrides: Sequence[str] = ()) -> Outcome:
+    """What the command and `ct.run` both do. `overrides` are the command's words, for the record."""
+    concurrency, budget = request.options.concurrency, request.options.budget_usd
+    return run_studies(
+        request.studies, request.out, concurrency, budget, observer, overrides, request.executor
+    )
 
 
 def run_studies(

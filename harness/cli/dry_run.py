@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 from context_trials.harness.analysis.groups import group_title
@@ -26,7 +25,7 @@ METHOD = (
 )
 
 
-def dry_run(request: Request, out: Path | str) -> None:
+def dry_run(request: Request) -> None:
     studies = [
         replace(
             study,
@@ -35,7 +34,7 @@ def dry_run(request: Request, out: Path | str) -> None:
         )
         for study in request.studies
     ]
-    folder, budget = RunFolder(out), request.options.budget_usd
+    folder, budget = RunFolder(request.out), request.options.budget_usd
     forecasts = forecast(make_plans(studies, Identities(folder), budget), folder)
     priced = all(bound is not None for one in forecasts for bound in one.max_usd.values())
     say(_headline(forecasts, priced), "bold")
@@ -51,7 +50,7 @@ def dry_run(request: Request, out: Path | str) -> None:
     if budget is not None:
         for line in _budget_lines(forecasts, folder, budget):
             say(line)
-    say(f"{sum(sum(one.due.values()) for one in forecasts):,} episodes to run, into {out}.")
+    say(f"{sum(sum(one.due.values()) for one in forecasts):,} episodes to run, into {request.out}.")
     for one in forecasts:
         cell = one.cell
         say(f"\n{group_title(cell.names)}: {len(cell.tasks)} tasks x {cell.trials} trials")

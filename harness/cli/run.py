@@ -11,9 +11,6 @@ import sys
 import yaml
 
 from context_trials.harness.api.progress import Progress
-from context_trials.harness.api.studies import default_folder, run_studies
-from context_trials.harness.cli.dry_run import dry_run
-from context_trials.harness.cli.summary import summarise
 from context_trials.harness.config.build import build_request
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.notices import notify
@@ -35,11 +32,15 @@ def main(arguments: argparse.Namespace) -> int:
         extras = {getattr(part, "extra", None) for part in (*parts, *ours, request.executor)}
         print(*sorted(filter(None, extras)))
         return 0
-    options, overrides = request.options, [_without_secret(text) for text in arguments.overrides]
-    out = options.out or default_folder(request)
-    if options.dry_run:
-        dry_run(request, out)
+    # These import pandas, which `make run` should not wait for when it only asks about extras.
+    from context_trials.harness.api.studies import run_request
+    from context_trials.harness.cli.dry_run import dry_run
+    from context_trials.harness.cli.summary import summarise
+
+    if request.options.dry_run:
+        dry_run(request)
         return 0
+    overrides = [_without_secret(text) for text in arguments.overrides]
     if "tasks.length=auto" in overrides:
         longest = max(point.config["tasks"]["length"] for point in points)
         notify(
@@ -48,9 +49,7 @@ def main(arguments: argparse.Namespace) -> int:
     gc.set_threshold(20_000)  # one model call makes thousands of objects, and nearly all die by themselves
     atexit.register(gc.freeze)  # or Python collects all of litellm's objects once more as it exits
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
-    outcome = run_studies(
-        request.studies, out, options.concurrency, options.budget_usd, Progress(), overrides, request.executor
-    )
+    outcome = run_request(request, Progress(), overrides)
     summarise(outcome)
     if outcome.halted or outcome.errors:
         folder = ["--config-dir", arguments.config_dir] if arguments.config_dir else []

@@ -1,6 +1,7 @@
 """From resolved configs to the typed objects that the library takes."""
 
 import importlib
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -66,6 +67,14 @@ class CommandTool:
 
 
 @dataclass(frozen=True)
+class NamedArm:
+    """A value of `strategy` that only Python can give."""
+
+    name: str
+    choice: str | Arm  # a config's name, or an arm whose strategies are built
+
+
+@dataclass(frozen=True)
 class Point:
     """One combination of the values in a sweep."""
 
@@ -73,6 +82,7 @@ class Point:
     strategy: str  # the name of its config or class
     arm: str  # its name in the experiment, or else the strategy's
     swept: Mapping[str, Any]  # the keys that take several values, as they apply to this point
+    objects: Mapping[str, Any] = field(default_factory=dict)  # by section, those that were given ready built
 
     @property
     def options(self) -> Options:
@@ -84,6 +94,15 @@ class Request:
     studies: Sequence[Study]
     options: Options
     executor: Executor
+
+    @property
+    def out(self) -> Path | str:
+        first = self.studies[0]
+        model = str(first.config["model"].get("name", "model")).rpartition("/")[2]
+        name = "-".join(
+            filter(None, (self.options.label, first.suite.name, first.config["agent"].get("name"), model))
+        )
+        return self.options.out or Path("results", "scratch", re.sub(r"[^\w.-]+", "-", name))
 
 
 def build_request(points: Sequence[Point]) -> Request:
@@ -100,7 +119,7 @@ def build_request(points: Sequence[Point]) -> Request:
             studies[key] = _study(point, shared, options, models)
         study, arm = studies[key], replace(build_arm(point, options.window), scale=options.window_scale)
         names = [*study.suite.helper_models(), *(name for s in arm.stack for name in s.helper_models())]
-        helpers = {name: _model(helper_config(name, config), f"helpers.{name}", models) for name in names}
+        helpers = {name: _model(_helper_config(name, point), f"helpers.{name}", models) for name in names}
         if all(arm.name != other.name for other in study.arms):  # `full` is the same at every window
             studies[key] = replace(study, arms=(*study.arms, arm), helpers={**study.helpers, **helpers})
     labels = [
@@ -121,10 +140,12 @@ def build_arm(point: Point, window: int | None) -> Arm:
         for key, value in point.swept.items()
         if key.startswith("strategy.") or (key in ARM_KEYS[1:] and not full)
     }
-    stack = [instantiate(layer, "strategy", Strategy) for layer in layers]
     name = point.arm + _bracketed(swept)
     if without_secrets(swept) != swept:  # or arms that differ only in a secret would be taken for one
         name += f"-{fingerprint(swept)[:4]}"
+    if given := point.objects.get("strategy"):
+        return replace(cast(Arm, given), name=name, window=window)
+    stack = [instantiate(layer, "strategy", Strategy) for layer in layers]
     return Arm(name, stack, window, full, point.strategy, without_secrets(layers))
 
 
@@ -204,8 +225,8 @@ def _study(point: Point, config: dict[str, Any], options: Options, models: dict[
     if isinstance(agent, Recipe):  # swept or not, so that no report mixes up two agents
         condition.setdefault("agent", agent.name)
     return Study(
-        model=_model(config["model"], "model", models),
-        suite=instantiate(config["tasks"], "tasks", Suite),
+        model=point.objects.get("model") or _model(config["model"], "model", models),
+        suite=point.objects.get("tasks") or instantiate(config["tasks"], "tasks", Suite),
         arms=(),
         terms=construct(EpisodeSettings, {key: config[key] for key in TERMS}),
         sandbox=instantiate(config["sandbox"], "sandbox", Sandbox),
@@ -230,9 +251,11 @@ def _model(node: Mapping[str, Any], where: str, built: dict[str, Model]) -> Mode
     return built[key]
 
 
-def helper_config(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+def _helper_config(name: str, point: Point) -> dict[str, Any]:
     """A helper is an API model. It takes the lead's server when it has the lead's provider."""
-    lead, own = config["model"], (config["helpers"] or {}).get(name, {})
+    lead, own = point.config["model"], (point.config["helpers"] or {}).get(name, {})
+    if model := point.objects.get("model"):  # its config has no secrets, and may be empty
+        lead = {"max_output_tokens": model.prepare().max_output_tokens} | vars(model)
     full_name = own.get("name", name)
     same_server = str(lead.get("name")).split("/")[0] == full_name.split("/")[0] and "api_base" not in own
     inherited = ["max_output_tokens"]

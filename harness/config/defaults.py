@@ -36,6 +36,24 @@ def _merged(defaults: Any, given: Any) -> Any:
     return defaults | {key: _merged(defaults.get(key), value) for key, value in given.items()}
 
 
+def as_config(value: Any) -> dict[str, Any]:
+    """Its class and plain settings, for run.json. It is empty for a class that cannot be imported again."""
+    kind = type(value)
+    if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__ or not dataclasses.is_dataclass(kind):
+        return {}
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind) if field.init}
+    plain = {name: item for name, item in fields.items() if _is_plain(item)}
+    return dict(without_secrets({"_target_": f"{kind.__module__}.{kind.__qualname__}", **plain}))
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(name, str) and _is_plain(item) for name, item in value.items())
+    return isinstance(value, str | int | float | None)
+
+
 def has_setting(node: Mapping[str, Any], name: str, where: str) -> bool:
     """Whether the config, or the class that it names, has this setting."""
     if name in node:

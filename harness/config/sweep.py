@@ -1,40 +1,36 @@
-"""From Hydra overrides to resolved configs: one for each point of the sweep."""
+"""From settings, as typed or as passed to `ct.run`, to resolved configs: one for each point of the sweep."""
 
 import itertools
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra import compose, initialize_config_module
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import QuotedString
-from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
-from hydra.version import VersionBase
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-import context_trials.configs
 from context_trials.harness.config.build import (
     SECTIONS_WITH_CLASSES,
+    NamedArm,
     Options,
     Point,
     instantiate,
     make_importable,
 )
-from context_trials.harness.config.defaults import class_defaults, has_setting, with_defaults
-from context_trials.harness.config.lengths import lengths_for
+from context_trials.harness.config.compose import CLASS_PATH as CLASS_PATH
+from context_trials.harness.config.compose import GROUPS, Composer
+from context_trials.harness.config.defaults import as_config, class_defaults, has_setting, with_defaults
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.model import Model
+from context_trials.harness.core.task import Suite
+from context_trials.harness.models.api import without_key
+from context_trials.harness.models.local import LocalModel
 
-GROUPS = ("experiment", "model", "prompts", "strategy", "tasks", "agent", "sandbox", "executor")
 # In these a comma makes a list, and not a sweep.
 LISTS = (
     "tasks.ids",
@@ -48,9 +44,9 @@ LISTS = (
     "agent.needs",
 )
 MAX_POINTS = 10_000
-CLASS_PATH = re.compile(r"(\w+\.)+_*[A-Z]\w*")
-# The groups that also take `module.Class`, each with a config that holds nothing but a `_target_` to replace.
-BARE_CONFIGS = {"strategy": "none", "tasks": "file"}
+SHORTEST_LENGTH, MAX_LENGTHS = 500, 8  # for tasks.length=auto
+# Of the input that the model takes. The rest is room for a provider that counts more tokens than we do.
+LONGEST_SHARE = 0.75
 Choices = dict[str, list[Any]]  # each key's values
 
 
@@ -60,9 +56,17 @@ def expand(
     """`defaults` are a command's own overrides, which an experiment's and the user's replace."""
     if config_dir and not Path(config_dir).is_dir():
         raise BadInput(f"--config-dir: {config_dir} is not a folder")
-    sweep = _Sweep([Path(config_dir)] if config_dir else [])
-    with _own_hydra(), _errors_as_bad_input():
-        return list(sweep.points(parse(defaults), parse(overrides)))
+    return points_of(parse(overrides), [Path(config_dir)] if config_dir else [], parse(defaults))
+
+
+def points_of(given: Choices, folders: Sequence[Path] = (), defaults: Choices | None = None) -> list[Point]:
+    """In place of a config's name, `model` may hold a `Model`, `tasks` a `Suite`, `strategy` `NamedArm`s."""
+    try:
+        return list(_Sweep(folders).points(defaults or {}, given))
+    except MissingMandatoryValue as error:
+        raise BadInput(f"{error.full_key} must be set") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise BadInput(f"config: {' '.join(str(error).split())[:300]}") from None
 
 
 def parse(overrides: Sequence[str]) -> Choices:
@@ -77,7 +81,7 @@ def parse(overrides: Sequence[str]) -> Choices:
 
 def _parse_values(key: str, text: str) -> list[Any]:
     if key in LISTS and text != "null":
-        return [[item.strip(" '\"") for item in text.strip("[]").split(",") if item.strip()]]
+        return [comma_list(text)]
     try:
         override = _parser().parse_override(f"key={text}")
     except HydraException:  # Hydra's grammar refuses much that a path can hold, such as é
@@ -87,25 +91,34 @@ def _parse_values(key: str, text: str) -> list[Any]:
     if not override.is_discrete_sweep():
         raise BadInput(f"{key}={text}: sweep with a comma list or range()")
     items = itertools.islice(override.sweep_iterator(), MAX_POINTS + 1)
-    values = [item.text if isinstance(item, QuotedString) else item for item in items]
-    return list({repr(value): value for value in values}.values())  # without repeats
+    return without_repeats(item.text if isinstance(item, QuotedString) else item for item in items)
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip(" '\"") for item in text.strip("[]").split(",") if item.strip()]
+
+
+def without_repeats(values: Iterable[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
 
 
 class _Sweep:
     def __init__(self, user_folders: Sequence[Path]) -> None:
-        self.user_folders = user_folders
-        self.composed: dict[tuple[str, ...], tuple[DictConfig, str]] = {}
+        self.configs = Composer(user_folders)
         self.used_keys: set[str] = set()
 
     def points(self, defaults: Choices, given: Choices) -> Iterator[Point]:
         experiments = given.get("experiment", [])
         if len(experiments) > 1:
             raise BadInput("run one experiment at a time")
-        base, _ = self._compose({"experiment": experiments[0]} if experiments else {})
-        choices = defaults | parse(base.sweep) | given
+        sweep, own_arms = [], {}
+        if experiments:
+            experiment = OmegaConf.create(self._compose({"experiment": experiments[0]})[0])
+            sweep, own_arms = experiment.sweep, experiment.arms
+        choices = defaults | parse(sweep) | given
         arms: dict[str, Choices] = {"": {}}
-        if base.arms and "strategy" not in given:  # the user's strategies replace an experiment's arms
-            arms = {str(name): parse(overrides) for name, overrides in base.arms.items()}
+        if own_arms and "strategy" not in given:  # the user's strategies replace an experiment's arms
+            arms = {str(name): parse(overrides) for name, overrides in own_arms.items()}
         for name, arm_overrides in arms.items():
             for varied, swept in self._with_lengths(choices | arm_overrides):
                 combinations = list(itertools.islice(itertools.product(*varied.values()), MAX_POINTS + 1))
@@ -127,32 +140,67 @@ class _Sweep:
         for values in itertools.product(*(choices[key] for key in keys)):
             own = choices | {key: [value] for key, value in zip(keys, values, strict=True)}
             point = self._point({key: listed[0] for key, listed in own.items()}, own, "")
-            model = cast(Model, instantiate(point.config["model"], "model", object))
-            lengths = {"tasks.length": lengths_for(model)}
+            model = point.objects.get("model") or instantiate(point.config["model"], "model", object)
+            lengths = {"tasks.length": _lengths_for(cast(Model, model))}
             yield own | lengths, choices | lengths
 
     def _point(self, values: dict[str, Any], choices: Choices, arm: str) -> Point:
-        settings = self._with_model_name(values)
-        composed, strategy = self._compose({key: settings[key] for key in GROUPS if key in settings})
-        config = deepcopy(composed)
+        settings, objects = self._with_config_names(values)
+        config, strategy = self._compose({key: settings[key] for key in GROUPS if key in settings})
+        built = {key: as_config(objects[key]) for key in ("model", "tasks") if key in objects}
+        config |= {key: {} for key in built}  # an object's texts are not for Hydra to interpolate
         # A `_target_` goes first, since its class decides which other settings there are.
         for key in sorted(settings, key=lambda key: not key.endswith("._target_")):
             if key in GROUPS:
                 continue
             paths = [key]
             if key.startswith("strategy."):
-                paths = self._strategy_paths(key.removeprefix("strategy."), config, strategy)
+                paths = self._strategy_paths(key.removeprefix("strategy."), config["strategy"], strategy)
             if not paths:
                 del values[key]
             for path in paths:
                 self.used_keys.add(key)
-                OmegaConf.update(config, path, settings[key])
+                _update(config, path, settings[key])
+        if isinstance(named := values.get("strategy"), NamedArm):
+            arm = named.name
         swept = {key: value for key, value in values.items() if len(choices[key]) > 1}
-        return Point(self._resolve(config), strategy, arm or strategy, swept)
+        return Point(self._resolve(config) | built, strategy, arm or strategy, swept, objects)
 
-    def _strategy_paths(self, setting: str, config: DictConfig, strategy: str) -> list[str]:
+    def _with_config_names(self, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The settings with a config's name in each group, and the objects that were given instead."""
+        settings, objects = dict(values), {}
+        if isinstance(named := settings.get("strategy"), NamedArm):
+            settings["strategy"] = named.choice
+            if not isinstance(named.choice, str):
+                objects["strategy"], settings["strategy"] = named.choice, "none"
+        if isinstance(settings.get("tasks"), Suite):
+            objects["tasks"], settings["tasks"] = settings["tasks"], "file"
+        model = settings.get("model", "")
+        if hasattr(model, "prepare"):  # the kind of model still chooses the prompts
+            objects["model"] = model
+            settings["model"] = "local" if isinstance(model, LocalModel) else "api"
+        elif group := self._config_for_model(str(model)):
+            settings = {"model.name": model, **settings, "model": group}
+        return settings, objects
+
+    def _config_for_model(self, name: str) -> str | None:
+        """`model=provider/name`, or a GGUF file or repository, is short for a config and `model.name`."""
+        if name.lower().endswith("gguf") or name.startswith("HuggingFaceTB/"):
+            return "local"
+        if "/" not in name:
+            return None
+        provider = name.partition("/")[0]
+        group = {"ollama_chat": "ollama", "hosted_vllm": "vllm"}.get(provider, provider)
+        return group if group in self.configs.options("model") else "api"
+
+    def _compose(self, groups: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        config, strategy = self.configs.compose(groups)
+        return class_defaults(Options) | class_defaults(EpisodeSettings) | config, strategy
+
+    def _strategy_paths(self, setting: str, node: dict[str, Any], strategy: str) -> list[str]:
         """In a sweep over strategies, and in a stack such as `a+b`, a setting goes to those that have it."""
-        node, name = self._as_dict(config.strategy), setting.partition(".")[0]
+        make_importable(node, self.configs.user_folders)
+        name = setting.partition(".")[0]
         if has_setting(node, name, "strategy"):
             return [f"strategy.{setting}"]
         layers = node.get("stack")
@@ -161,103 +209,39 @@ class _Sweep:
         keys = [key for key, layer in layers.items() if has_setting(layer, name, "strategy")]
         return [f"strategy.stack.{key}.{setting}" for key in keys]
 
-    def _resolve(self, config: DictConfig) -> Any:
+    def _resolve(self, config: dict[str, Any]) -> Any:
         """Defaults are filled in first, so that `${…}` can refer to them."""
-        data = self._as_dict(config)
+        make_importable(config, self.configs.user_folders)
         for section in SECTIONS_WITH_CLASSES:
-            data[section] = with_defaults(data[section])
-        return OmegaConf.to_container(OmegaConf.create(data), resolve=True, throw_on_missing=True)
+            config[section] = with_defaults(config[section])
+        return OmegaConf.to_container(OmegaConf.create(config), resolve=True, throw_on_missing=True)
 
-    def _as_dict(self, config: DictConfig) -> Any:
-        """Plain data, in which each `_target_` can be imported."""
-        data = OmegaConf.to_container(config)
-        make_importable(data, self.user_folders)
-        return data
 
-    def _with_model_name(self, values: dict[str, Any]) -> dict[str, Any]:
-        """`model=provider/name`, or a GGUF file or repository, is short for a config and `model.name`."""
-        name = str(values.get("model", ""))
-        if name.lower().endswith("gguf") or name.startswith("HuggingFaceTB/"):
-            group = "local"
-        elif "/" in name and name not in self._options("model"):
-            provider = name.partition("/")[0]
-            group = {"ollama_chat": "ollama", "hosted_vllm": "vllm"}.get(provider, provider)
-            group = group if group in self._options("model") else "api"
-        else:
-            return dict(values)
-        return {"model.name": name, **values, "model": group}
+def _update(config: dict[str, Any], path: str, value: Any) -> None:
+    """Only the section that the path is in goes through OmegaConf, which is slow to take in the prompts."""
+    section = OmegaConf.create({key: node for key, node in config.items() if path.startswith(key)})
+    OmegaConf.update(section, path, value)
+    config.update(cast(dict[str, Any], OmegaConf.to_container(section)))
 
-    def _compose(self, groups: Mapping[str, Any]) -> tuple[DictConfig, str]:
-        """The config for one choice in each group, and the name of its strategy."""
-        strategy = str(groups.get("strategy"))
-        if "+" in strategy and strategy not in self._options("strategy"):
-            return self._compose_stack(groups, strategy.split("+")), strategy
-        key = tuple(f"{group}={name}" for group, name in groups.items())
-        if key not in self.composed:
-            classes = {group: name for group, name in groups.items() if self._names_class(group, name)}
-            overrides = [f"{g}={BARE_CONFIGS[g] if g in classes else name}" for g, name in groups.items()]
-            overrides += [f"hydra.searchpath=['file://{folder.resolve()}']" for folder in self.user_folders]
-            config = compose("config", overrides, return_hydra_config=True)
-            OmegaConf.set_struct(config, False)
-            strategy = classes.get("strategy", config.pop("hydra").runtime.choices.strategy)
-            for group, name in classes.items():
-                config[group]["_target_"] = name
-            top_level = class_defaults(Options) | class_defaults(EpisodeSettings)
-            self.composed[key] = OmegaConf.create(top_level | self._as_dict(config)), strategy
-        return self.composed[key]
 
-    def _compose_stack(self, groups: Mapping[str, Any], names: Sequence[str]) -> DictConfig:
-        keys = [name.replace(".", "_") for name in names]  # a dot would split the path of a setting
-        if len(set(keys)) < len(keys):
-            raise BadInput(
-                f"{groups['strategy']} names a strategy twice: write such a stack as a config file"
-            )
-        configs = [self._compose({**groups, "strategy": name})[0] for name in names]
-        layers = [OmegaConf.to_container(config.strategy) for config in configs]
-        stacked = deepcopy(configs[0])
-        stacked.strategy = {"stack": dict(zip(keys, layers, strict=True))}
-        return stacked
-
-    def _names_class(self, group: str, name: Any) -> bool:
-        """True for `module.Class`, and False for a config file. Anything else is refused."""
-        options = self._options(group)
-        if name in options:
-            return False
-        if group in BARE_CONFIGS and CLASS_PATH.fullmatch(str(name)):
-            return True
-        if group in BARE_CONFIGS:
-            options.append("or a class of your own such as my_module.MyClass")
-        elif group == "model":
-            options.append("or a litellm name such as provider/model")
-        raise BadInput(f"unknown {group} {name!r}. Choose from: {', '.join(options)}")
-
-    def _options(self, group: str) -> list[str]:
-        folders = [Path(context_trials.configs.__file__).parent, *self.user_folders]
-        return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
+def _lengths_for(model: Model) -> list[int]:
+    """Each is double the last. Where that makes too many, the short ones are four times apart."""
+    # Preparing a local model would download it.
+    info = model if isinstance(model, LocalModel) else without_key(model).prepare()
+    room = int(LONGEST_SHARE * (info.context_limit - info.max_output_tokens))
+    if room < 2 * SHORTEST_LENGTH:
+        raise BadInput(
+            f"tasks.length=auto: a limit of {info.context_limit:,} tokens is too small. List lengths"
+        )
+    longest = room - room % 10 ** (len(str(room)) - 2)  # two digits
+    lengths = [SHORTEST_LENGTH]
+    while 2 * lengths[-1] <= 0.8 * longest:
+        lengths.append(2 * lengths[-1])
+    lengths.append(longest)
+    extra = max(0, len(lengths) - MAX_LENGTHS)
+    return lengths[: 2 * extra : 2] + lengths[2 * extra :]
 
 
 @cache
 def _parser() -> OverridesParser:
     return OverridesParser.create()
-
-
-@contextmanager
-def _own_hydra() -> Iterator[None]:
-    """Hydra keeps its state in singletons, which the calling program may be using too."""
-    hydra, base, job = GlobalHydra.instance().hydra, VersionBase().getbase(), JobRuntime().conf.copy()
-    GlobalHydra.instance().clear()
-    try:
-        with initialize_config_module("context_trials.configs", version_base="1.3"):
-            yield
-    finally:
-        GlobalHydra.instance().hydra, VersionBase().version_base, JobRuntime().conf = hydra, base, job
-
-
-@contextmanager
-def _errors_as_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except MissingMandatoryValue as error:
-        raise BadInput(f"{error.full_key} must be set") from None
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise BadInput(f"config: {' '.join(str(error).split())[:300]}") from None
