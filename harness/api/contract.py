@@ -32,6 +32,7 @@ from context_trials.harness.store.schema import ArmRecord, Episode, Trace
 
 RESERVED = 100
 SYSTEM = "Do as you are asked."
+WORDS = [f"w{number:02}" for number in range(100)]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ EXAMPLES = settings(
 
 
 def _words(count: int, salt: object) -> str:
-    return " ".join(f"w{number:02}" for number in random.Random(str(salt)).choices(range(100), k=count))
+    return " ".join(random.Random(str(salt)).choices(WORDS, k=count))
 
 
 def _emit(workspace: object, words: int, padding: str = "") -> str:

@@ -99,9 +99,8 @@ class Request:
     def out(self) -> Path | str:
         first = self.studies[0]
         model = str(first.config["model"].get("name", "model")).rpartition("/")[2]
-        name = "-".join(
-            filter(None, (self.options.label, first.suite.name, first.config["agent"].get("name"), model))
-        )
+        agent = first.config["agent"].get("name")
+        name = "-".join(filter(None, (self.options.label, first.suite.name, agent, model)))
         return self.options.out or Path("results", "scratch", re.sub(r"[^\w.-]+", "-", name))
 
 
