@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from context_trials.harness.analysis.cache_shares import with_cache_shares
@@ -106,8 +107,8 @@ def csv_text(table: pd.DataFrame) -> str:
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
     texts = {}
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        if any(as_text(value) is not value for value in table[name].unique().tolist()):
+    for name, kind in table.dtypes.items():
+        if kind.kind == "O" and any(as_text(value) is not value for value in set(table[name].tolist())):
             texts[str(name)] = table[name].map(as_text)
     table = table.assign(**texts).rename(columns=as_text)
     return table.to_csv(index=False, float_format="%.10g", lineterminator="\n")
@@ -141,12 +142,18 @@ def read_tables(
             steps += [(*names, number, *outcome) for number, outcome in enumerate(outcomes, 1)]
     own = pd.DataFrame(labels, columns=sorted({name for row in labels for name in row}))
     episodes = pd.DataFrame(rows, columns=COLUMNS).join(own)
-    episodes = episodes.astype({"success": "Int64", "score": float, "cost_usd": float, "billed_usd": float})
-    episodes = episodes.astype({"cut_off_replies": "Int64", "refusals": "Int64"}).fillna({"warnings": ""})
+    episodes["warnings"] = episodes["warnings"].fillna("")
+    step_table = pd.DataFrame(steps, columns=STEP_COLUMNS)
+    # One by one: given a mapping, `astype` takes every other column apart too.
+    for name in ("score", "cost_usd", "billed_usd"):
+        episodes[name] = episodes[name].astype(float)
+    for name in ("success", "cut_off_replies", "refusals"):
+        episodes[name] = episodes[name].astype("Int64")
+    for name in ("reached", "checked", "passed", "check_status"):
+        step_table[name] = step_table[name].astype("Int64")
     if not every_hit:
         episodes = with_cache_shares(episodes, ((folder, cell) for cell in cells))
-    flags = dict.fromkeys(["reached", "checked", "passed", "check_status"], "Int64")
-    return episodes, pd.DataFrame(steps, columns=STEP_COLUMNS).astype(flags)
+    return episodes, step_table
 
 
 def _planned(
@@ -169,30 +176,36 @@ def leaderboard(episodes: pd.DataFrame) -> pd.DataFrame:
     """One row per arm. Errors and skipped episodes are in no mean. Trials of one task count as one task."""
     if episodes.empty:
         return pd.DataFrame(columns=BOARD_COLUMNS)
-    episodes = episodes.reset_index(drop=True)
-    arm = episodes.groupby(BOARD_NAMES, sort=False, dropna=False).ngroup()
-    stops, scored = episodes["stop_reason"], episodes["success"].notna()
-    values = episodes[["success", *MEASURES]].astype(float)
-    values["overflow_rate"] = (stops == "overflow").astype(float).where(stops != "")
-    values["acted_rate"] = values["reductions"].gt(0).astype(float).where(values["reductions"].notna())
-    values, task = values[scored], episodes.loc[scored, "task"]
-    tasks = values.groupby([arm[scored], task]).mean().groupby(level=0)
+    # In arrays, since pandas takes milliseconds over each column of even a small table.
+    arm = episodes.groupby(BOARD_NAMES, sort=False, dropna=False).ngroup().to_numpy()
+    arms = [arm == number for number in range(arm.max() + 1)]
+    stops, task = (episodes[name].to_numpy(object) for name in ("stop_reason", "task"))
+    measured = {name: episodes[name].to_numpy(float, na_value=np.nan) for name in ("success", *MEASURES)}
+    measured["overflow_rate"] = np.where(stops == "", np.nan, stops == "overflow")
+    measured["acted_rate"] = np.sign(measured["reductions"])
+    scored = ~np.isnan(measured["success"])
+    values = pd.DataFrame({name: column[scored] for name, column in measured.items()})
+    tasks = values.groupby([arm[scored], task[scored]]).mean().groupby(level=0)
     # A mean of only the known prices would pass for a mean of all.
-    means = tasks.mean().where(values.notna().groupby(arm[scored]).all())
-    rows = episodes[BOARD_NAMES].set_axis(arm)[~arm.duplicated().to_numpy()].join(means)
-    rows["tasks"] = tasks.size().reindex(rows.index, fill_value=0)
-    rows["episodes"] = arm.value_counts()
-    rows["solved"] = episodes["success"].groupby(arm).sum()
-    rows["scored"] = scored.groupby(arm).sum()
-    rows["errors"] = (stops == "error").groupby(arm).sum()
-    critical = [Z] * len(rows)
+    means = tasks.mean().where(values.notna().groupby(arm[scored]).all()).reindex(range(len(arms)))
+
+    columns: dict[str, Any] = dict(zip(measured, means.to_numpy(float).T, strict=True))
+    for name in BOARD_NAMES:
+        columns[name] = episodes[name].array[[own.argmax() for own in arms]]
+    columns["tasks"] = [len(set(task[own & scored])) for own in arms]
+    columns["episodes"] = np.bincount(arm)
+    columns["solved"] = episodes["success"].groupby(arm).sum().array
+    columns["scored"] = [scored[own].sum() for own in arms]
+    columns["errors"] = [(stops[own] == "error").sum() for own in arms]
+    critical = [Z] * len(arms)
     if "planned_looks" in episodes:
         looks = (Design.of(own).look_at(own["task"].nunique()) for _, own in episodes.groupby(arm))
         critical = [critical_value(look.level(ALPHA)) for look in looks]
-    rows[["success_low", "success_high"]] = list(
-        map(share_interval, rows["success"], rows["tasks"], critical)
-    )
-    rows["cost_per_success"] = rows["cost_usd"] / rows["success"].where(rows["success"] > 0)
+    success = columns["success"]
+    intervals = map(share_interval, success.tolist(), columns["tasks"], critical)
+    columns["success_low"], columns["success_high"] = zip(*intervals, strict=True)
+    columns["cost_per_success"] = columns["cost_usd"] / np.where(success > 0, success, np.nan)
     for name in ("config_hash", "commit"):
-        rows[name] = episodes[name].groupby(arm).agg(lambda texts: " ".join(filter(None, texts.unique())))
-    return rows[BOARD_COLUMNS].reset_index(drop=True)
+        texts = episodes[name].to_numpy(object)
+        columns[name] = [" ".join(filter(None, dict.fromkeys(texts[own]))) for own in arms]
+    return pd.DataFrame({name: columns[name] for name in BOARD_COLUMNS})
