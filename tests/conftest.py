@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -6,6 +7,14 @@ import pytest
 from fake_server import FakeServer
 
 from context_trials.harness.cli.main import main
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # at Python's usual rate, looking for garbage takes a tenth of the time
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules stay to the end
 
 
 def pytest_runtest_setup(item):

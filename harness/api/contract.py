@@ -174,7 +174,7 @@ class StrategyContract:
         own_cuts = [act for act in trace.acts if act.kind == "reduce" and act.strategy != PROVIDER]
         assert all(act.after < act.before for act in own_cuts)
 
-    @EXAMPLES
+    @settings(EXAMPLES, max_examples=8)  # a strategy that depends on chance shows it in any crowded episode
     @given(SCENARIOS)
     @example(CROWDED)
     def test_the_same_episode_gives_the_same_requests(self, scenario: Scenario) -> None:

@@ -7,6 +7,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.utils import JobRuntime
@@ -17,6 +18,9 @@ import context_trials.configs
 from context_trials.harness.core.errors import BadInput
 
 GROUPS = ("experiment", "model", "prompts", "strategy", "tasks", "agent", "sandbox", "executor")
+# Each of our files in these is a whole section, so a sweep over them needs Hydra only once.
+PLAIN_GROUPS = ("strategy", "agent", "sandbox", "executor")
+CONFIGS = Path(context_trials.configs.__file__).parent
 CLASS_PATH = re.compile(r"(\w+\.)+_*[A-Z]\w*")
 # The groups that also take `module.Class`, each with a config that holds nothing but a `_target_` to replace.
 BARE_CONFIGS = {"strategy": "none", "tasks": "file"}
@@ -37,16 +41,20 @@ class Composer:
         if "+" in strategy and strategy not in self.options("strategy"):
             return self._stack(groups, strategy.split("+")), strategy
         classes = {group: name for group, name in groups.items() if self._names_class(group, name)}
-        key = frozenset(f"{g}={BARE_CONFIGS[g] if g in classes else name}" for g, name in groups.items())
+        names = {group: BARE_CONFIGS[group] if group in classes else name for group, name in groups.items()}
+        plain = {g: names.pop(g) for g in PLAIN_GROUPS if g in names and not self.user_folders}
+        key = frozenset(f"{group}={name}" for group, name in names.items())
         if key not in self._composed:
             self._composed[key] = self._ask_hydra(sorted(key))
         config, strategy = deepcopy(self._composed[key])
+        for group, name in plain.items():
+            config[group] = yaml.safe_load((CONFIGS / group / f"{name}.yaml").read_bytes())
         for group, name in classes.items():
             config[group]["_target_"] = name
-        return config, classes.get("strategy", strategy)
+        return config, groups.get("strategy", strategy)
 
     def options(self, group: str) -> list[str]:
-        folders = [Path(context_trials.configs.__file__).parent, *self.user_folders]
+        folders = [CONFIGS, *self.user_folders]
         return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
 
     def _ask_hydra(self, overrides: list[str]) -> Composed:

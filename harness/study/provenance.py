@@ -5,6 +5,7 @@ import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -19,13 +20,20 @@ PACKAGES = (
 
 
 def this_launch(overrides: Sequence[str] = ()) -> Launch:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return Launch(now, _commit(), dict(_versions()), tuple(overrides))
+
+
+@cache  # this and the commit, since a process keeps the code that it has imported
+def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return Launch(datetime.now(UTC).isoformat(timespec="seconds"), _commit(), versions, tuple(overrides))
+    return versions
 
 
+@cache
 def _commit() -> str:
     """Of Context Trials itself, never of the folder that the user stands in. Empty for a wheel."""
     checkout = Path(__file__).resolve().parents[2]

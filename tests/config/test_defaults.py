@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from omegaconf import OmegaConf
 
 from context_trials.harness.config.build import Options, build_request, find_class
+from context_trials.harness.config.compose import PLAIN_GROUPS, Composer
 from context_trials.harness.config.defaults import class_defaults
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.episode_settings import EpisodeSettings
@@ -69,7 +71,7 @@ def test_a_sweep_from_before_every_default_was_recorded_can_be_extended(cli, ser
     manifest = json.loads(Path("run/run.json").read_text())
     for cell in manifest["cells"]:
         del cell["config"]["tasks"]["input_budget"]
-    Path("run/run.json").write_text(json.dumps(manifest))
+    Path("run/run.json").write_text(json.dumps(manifest | {"format": 3}))
     assert cli(*words, "tasks.length=500,600")[0] == 0
     assert len(json.loads(Path("run/run.json").read_text())["cells"]) == 4
 
@@ -83,3 +85,14 @@ def test_one_more_example_for_the_local_model_joins_the_others():
         == {**examples(), "mine": ("a", "b")}
         != {"mine": ("a", "b")}
     )
+
+
+@pytest.mark.parametrize("group", PLAIN_GROUPS)
+def test_a_file_that_is_read_without_hydra_is_what_hydra_would_compose(group):
+    for file in CONFIGS.glob("*/*.yaml"):
+        config = OmegaConf.to_container(OmegaConf.load(file))
+        if file.parent.name == group:
+            assert "defaults" not in config and "@package" not in file.read_text()
+            assert Composer([]).compose({group: file.stem})[0][group] == config
+        else:
+            assert group not in config and f"/{group}" not in str(config.get("defaults"))
