@@ -1,8 +1,9 @@
 """Which episodes are compared with which, and their results as arrays with a value for each task."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,10 @@ from context_trials.harness.analysis.differences import Pair
 from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.reprice import price_trace
-from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Cell, Trace
 
 GROUP = ["model", "suite", "condition"]  # episodes are compared only within one of these
@@ -69,6 +70,18 @@ EARLY = ("overflow", "limit", "rejected", "strategy_error")
 MEASURES = ("success", "score")
 
 
+class StoredTrace(NamedTuple):
+    folder: RunFolder
+    cell: Cell
+    journal: Journal
+    trace: Trace
+
+
+def journal_reader() -> Callable[[RunFolder, str], Journal]:
+    """It keeps the last few, since all the journals of a large run would not fit in memory."""
+    return lru_cache(32)(RunFolder.read_journal)
+
+
 @dataclass(frozen=True)
 class Group:
     """Episodes are compared only within one of these. The task is the unit: its trials are averaged first."""
@@ -77,6 +90,8 @@ class Group:
     cells: Sequence[tuple[RunFolder, Cell]] = ()  # empty for a CSV
     prices: Prices | None = None  # of the model under test, if the episodes were repriced
     order: Sequence[str] = ()  # of the tasks, by default as they come
+    # The decision, the figures and the episodes' pages read the same journals. A report's groups share this.
+    read_journal: Callable[[RunFolder, str], Journal] = field(default_factory=journal_reader)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -185,11 +200,9 @@ class Group:
         units = quit_early[["task", "trial", "episode"]].itertuples(index=False)
         finished = {(task, trial): self._steps_reached.get(key, 1) - 1 for task, trial, key in units}
         costs = self.costs[both.index].copy()
-        for row, task, trial, key in both[["task", "trial", "episode"]].itertuples():
-            if (task, trial) in finished:
-                steps = finished[task, trial]
-                shares = shares_in(both.loc[row].to_dict())
-                costs[row] = self._cost_of_first(steps, key, shares) if steps > 0 else 0.0
+        for place, task, trial in both[["task", "trial"]].itertuples():
+            if (steps := finished.get((task, trial))) is not None:
+                costs[place] = self._cost_of_first(steps, both.loc[place].to_dict()) if steps > 0 else 0.0
         means = self.by_arm(costs)
         return means[arm], means[baseline]
 
@@ -198,27 +211,29 @@ class Group:
         records = (record for folder in {folder for folder, _ in self.cells} for record in folder.records())
         return {record["key"]: sum(step["reached"] for step in record["steps"]) for record in records}
 
-    @cached_property
-    def _places(self) -> dict[str, tuple[RunFolder, Cell, tuple[str, int, str]]]:
-        return {
-            cell.episode_key(*slot): (folder, cell, slot)
-            for folder, cell in self.cells
-            for slot in cell.slots()
-        }
+    def find_trace(self, row: Mapping[Any, Any]) -> StoredTrace | None:
+        """Of a row of the episodes. None if it is from a CSV, or its journal is damaged."""
+        for folder, cell in self.cells:
+            if row["task"] in cell.tasks:
+                journal = self.read_journal(folder, cell.unit_key(row["task"], row["trial"]))
+                if trace := journal.get("trace", row["episode"], Trace):
+                    return StoredTrace(folder, cell, journal, trace)
+        return None
 
-    def _cost_of_first(self, steps: int, episode: str, shares: Mapping[str, Shares]) -> float:
+    def _cost_of_first(self, steps: int, row: Mapping[Any, Any]) -> float:
         """NaN if the episode's calls are not at hand."""
-        if episode not in self._places:
+        if (stored := self.find_trace(row)) is None:
             return np.nan
-        folder, cell, (task, trial, arm) = self._places[episode]
-        trace = folder.read_journal(cell.unit_key(task, trial)).get("trace", episode, Trace)
-        if trace is None:
-            return np.nan
+        cell, trace = stored.cell, stored.trace
+        # A merge may have renamed the arm.
+        arm = next(
+            arm for arm in cell.arms if cell.episode_key(row["task"], row["trial"], arm) == row["episode"]
+        )
         prices = {name: info.prices for name, info in cell.models(arm).items()}
         if self.prices:
             prices[None] = self.prices
         bill = price_trace(replace(trace, calls=[call for call in trace.calls if call.step < steps]), prices)
-        more_usd, more_read, _ = change_at(bill.caching, shares)
+        more_usd, more_read, _ = change_at(bill.caching, shares_in(row))
         if self.unit == "dollars":
             return np.nan if bill.cost_usd is None else bill.cost_usd + more_usd
         read = bill.priced.cache_read + more_read

@@ -6,25 +6,23 @@ from typing import Any
 
 import pandas as pd
 
-from context_trials.harness.analysis.groups import GROUP
-from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Trace
+from context_trials.harness.analysis.groups import GROUP, Group
+from context_trials.harness.store.schema import Trace
 
 COLUMNS = [*GROUP, "arm", "task", "step", "measure", "passed", "cuts"]
 
 
-def session_steps(episodes: pd.DataFrame, cells: Iterable[tuple[RunFolder, Cell]]) -> pd.DataFrame:
+def session_steps(groups: Iterable[Group]) -> pd.DataFrame:
     """A row for each step's `work`, and for `kept` where the step depends on something said.
 
     A step that was never reached has failed, and has no `cuts`. Nor has any step of an imported CSV.
     """
-    if "session_steps" not in episodes:
-        return pd.DataFrame(columns=COLUMNS)
-    sessions = episodes[episodes["session_steps"].notna() & episodes["success"].notna()]
-    cuts = _cuts_by_episode(set(sessions["episode"]), cells) if "episode" in sessions else {}
-    rows = [
-        row for one in sessions.to_dict("records") for row in _steps(one, cuts.get(one.get("episode", "")))
-    ]
+    rows: list[tuple[object, ...]] = []
+    for group in groups:
+        if "session_steps" in group.scored:
+            for episode in group.scored.dropna(subset="session_steps").to_dict("records"):
+                stored = group.find_trace(episode)
+                rows += _steps(episode, _cuts_by_step(stored.trace) if stored else None)
     return pd.DataFrame(rows, columns=COLUMNS).astype({"cuts": "Int64"})
 
 
@@ -42,20 +40,6 @@ def _steps(episode: Mapping[Any, Any], cuts: Counter[int] | None) -> Iterator[tu
             else:
                 count = None if cuts is None else sum(cuts[one] for one in range(first + 1, step + 1))
                 yield *names, step, measure, int(passed), count
-
-
-def _cuts_by_episode(wanted: set[str], cells: Iterable[tuple[RunFolder, Cell]]) -> dict[str, Counter[int]]:
-    found = {}
-    for folder, cell in cells:
-        for task, trial in dict.fromkeys(slot[:2] for slot in cell.slots()):
-            keys = wanted & {cell.episode_key(task, trial, arm) for arm in cell.arms}
-            if not keys:
-                continue
-            journal = folder.read_journal(cell.unit_key(task, trial))
-            for key in keys:
-                if trace := journal.get("trace", key, Trace):
-                    found[key] = _cuts_by_step(trace)
-    return found
 
 
 def _cuts_by_step(trace: Trace) -> Counter[int]:

@@ -1,6 +1,7 @@
 """context-trials report"""
 
 import argparse
+import atexit
 import gc
 from pathlib import Path
 
@@ -12,6 +13,7 @@ def main(arguments: argparse.Namespace) -> int:
     # A report makes millions of small objects that live until it ends, and looking for garbage among them
     # at Python's usual rate takes a tenth of its time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     report = compare(
         *arguments.sources,
         baseline=arguments.baseline,

@@ -276,17 +276,13 @@ def context_charts(group: ReportedGroup) -> Iterator[Chart]:
 
 def _read_usages(group: ReportedGroup, units: pd.DataFrame) -> dict[str, list[WindowUsage]]:
     usages: dict[str, list[WindowUsage]] = {arm: [] for arm in group.board["arm"]}
-    for _, rows in group.scored.merge(units).groupby(["task", "trial"], sort=False):
-        task, trial = rows["task"].iloc[0], rows["trial"].iloc[0]
-        journals = [
-            f.read_journal(cell.unit_key(task, trial)) for f, cell in group.cells if task in cell.tasks
-        ]
-        for row in rows.to_dict("records"):
-            traces = (journal.get("trace", row["episode"], Trace) for journal in journals)
-            if trace := next(filter(None, traces), None):
-                usage = window_usage(trace, row["stop_reason"] == "overflow")
-                if usage.sizes:
-                    usages[row["arm"]].append(usage)
+    for row in units.merge(group.scored[["task", "trial", "arm", "episode", "stop_reason"]]).to_dict(
+        "records"
+    ):
+        if stored := group.find_trace(row):
+            usage = window_usage(stored.trace, row["stop_reason"] == "overflow")
+            if usage.sizes:
+                usages[row["arm"]].append(usage)
     return usages
 
 

@@ -7,6 +7,7 @@ import string
 import tempfile
 import textwrap
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -35,7 +36,11 @@ LAYERS += ["#b8860b", "#9c6b98", "#4f7d6e"]
 MARKERS = "osD^vPX<>h*p"
 MAX_LABEL = 44
 NARROW = 4.3  # inches: the width of a figure for a phone
-METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # the same bytes each time
+SAVING: dict[str, Any] = {
+    "png": {"pil_kwargs": {"compress_type": zlib.Z_RLE}},  # much quicker, for files a fifth larger
+    "svg": {"metadata": {"Date": None}},  # the same bytes each time
+    "pdf": {"metadata": {"CreationDate": None}},
+}
 LATIN_FONT = "DejaVu Sans Latin"
 STYLE: Any = {
     "font.family": [LATIN_FONT, "sans-serif"],
@@ -107,11 +112,13 @@ def images(figure: "Figure", kinds: Sequence[str] = ("png", "svg", "pdf")) -> di
     with _styled():
         # Laid out once. While a figure has a layout engine, each `savefig` draws it twice.
         if engine := figure.get_layout_engine():
+            for axes in figure.axes:
+                axes.spines[:].set_in_layout(False)  # they lie inside the ticks, and are slow to measure
             engine.execute(figure)
             figure.set_layout_engine(None)
         for kind in kinds:
             file = io.BytesIO()
-            figure.savefig(file, format=kind, dpi=130, metadata=METADATA.get(kind))
+            figure.savefig(file, format=kind, dpi=130, **SAVING[kind])
             saved[kind] = _shortened(file.getvalue()) if kind == "svg" else file.getvalue()
     return saved
 

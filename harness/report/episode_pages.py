@@ -7,7 +7,7 @@ when one of them is opened. Those files are scripts, since a page on disk may lo
 import base64
 import gzip
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, zip_longest
 from typing import Any
@@ -22,7 +22,7 @@ from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.page import render
 from context_trials.harness.report.recording import Recording, Row, read_steps
 from context_trials.harness.report.transcript import Event, FactFinder, Piece
-from context_trials.harness.store.schema import StepOutcome, Trace
+from context_trials.harness.store.schema import StepOutcome
 
 MAX_EPISODES = 5_000  # that get a page. Reading more journals would make a report take many minutes
 MAX_BYTES = 200_000_000  # of their files
@@ -53,13 +53,22 @@ def episode_files(groups: Sequence[ReportedGroup], max_bytes: int) -> dict[str, 
     """By their paths in the report's folder."""
     grids = [_units(group.episodes, list(group.board["arm"])) for group in groups]
     chosen = _chosen(groups, grids)
-    keys = {key for group, unit in chosen for key in group.episodes["episode"].iloc[unit.places]}
+    rows: dict[
+        tuple[str, ...], dict[int, Row]
+    ] = {}  # by group and place. One conversion each is much quicker
+    for group in groups:
+        places = [place for own, unit in chosen if own is group for place in unit.places]
+        rows[group.names] = dict(zip(places, group.episodes.iloc[places].to_dict("records"), strict=True))
+    keys = {row["episode"] for own in rows.values() for row in own.values()}
     folders = dict.fromkeys(folder for group in groups for folder, _ in group.cells)
     steps = {folder: read_steps(folder, keys) for folder in folders}
     files = {}
     for group, unit in chosen:
-        episodes = list(_stored(group, group.episodes.iloc[unit.places].to_dict("records")))
-        episodes = [one for one in episodes if one.row["episode"] in steps[one.folder]]
+        episodes = [
+            Recording(stored.folder, row, stored.journal, stored.trace)
+            for row in (rows[group.names][place] for place in unit.places)
+            if (stored := group.find_trace(row)) and row["episode"] in steps[stored.folder]
+        ]
         if not episodes:
             continue
         own = {one.row["episode"]: steps[one.folder][one.row["episode"]] for one in episodes}
@@ -125,19 +134,6 @@ def _chosen(
             break
         chosen.append((group, unit))
     return chosen
-
-
-def _stored(group: ReportedGroup, rows: Sequence[Row]) -> Iterator[Recording]:
-    """The rows are of one task and trial. One from a CSV, or with a damaged journal, is left out."""
-    task, trial = rows[0]["task"], rows[0]["trial"]
-    journals = [
-        (f, f.read_journal(cell.unit_key(task, trial))) for f, cell in group.cells if task in cell.tasks
-    ]
-    for row in rows:
-        for folder, journal in journals:
-            if trace := journal.get("trace", row["episode"], Trace):
-                yield Recording(folder, row, journal, trace)
-                break
 
 
 def _script(name: str, data: Json) -> bytes:

@@ -13,7 +13,7 @@ from context_trials.harness.analysis.cache_shares import share_notes
 from context_trials.harness.analysis.cautions import cautions, episode_warnings, few_cost_pairs
 from context_trials.harness.analysis.comparisons import comparisons
 from context_trials.harness.analysis.differences import METHOD
-from context_trials.harness.analysis.groups import BASELINES, GROUP, MEASURES, Group
+from context_trials.harness.analysis.groups import BASELINES, GROUP, MEASURES, Group, journal_reader
 from context_trials.harness.analysis.reprice import Repricing, prices_of
 from context_trials.harness.analysis.session_steps import session_steps
 from context_trials.harness.analysis.sources import read_sources
@@ -98,8 +98,14 @@ class Report:
         self.episodes = sources.episodes
         self.leaderboard = leaderboard(self.episodes)
         planned = [cell for cells in sources.cells.values() for _, cell in cells]
+        read_journal = journal_reader()
         self._groups = [
-            Group(episodes, sources.cells.get(tuple(map(str, names)), []), options.prices)
+            Group(
+                episodes,
+                sources.cells.get(tuple(map(str, names)), []),
+                options.prices,
+                read_journal=read_journal,
+            )
             for names, episodes in self.episodes.groupby(GROUP, sort=False)
         ]
         self.comparisons = comparisons(self._groups, options.baseline, options.margin)
@@ -110,9 +116,8 @@ class Report:
 
         probed = {folder for cells in sources.cells.values() for folder, cell in cells if cell.probed}
         probes = named_probes(self.episodes, sorted(probed, key=lambda folder: folder.path))
-        steps = session_steps(self.episodes, (pair for cells in sources.cells.values() for pair in cells))
         extras = (
-            sessions_section(steps),
+            sessions_section(session_steps(self._groups)),
             rot_section(self.episodes),
             recovery_section(probes),
             survival_section(probes, self.episodes),
@@ -198,7 +203,16 @@ class Report:
                 notes.append(
                     f"With no full or none, the baseline is the first arm, {first}, unless you name one."
                 )
-            groups.append(ReportedGroup(episodes, cells, board=boards[key], compared=rows, notes=notes))
+            groups.append(
+                ReportedGroup(
+                    episodes,
+                    cells,
+                    read_journal=group.read_journal,
+                    board=boards[key],
+                    compared=rows,
+                    notes=notes,
+                )
+            )
         return groups
 
 
