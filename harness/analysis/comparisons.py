@@ -18,7 +18,8 @@ from context_trials.harness.analysis.groups import EARLY, GROUP, Group, choose_b
 
 GAINS = ("success", "score")  # more is better. Of every other measure, less is
 AMOUNTS = ("turns", "model_calls", "tool_calls", "input_tokens", "output_tokens", "peak_tokens", "cost_usd")
-SPENDING = ("input_tokens", "cost_usd")
+WEIGHTED = "weighted_tokens"  # what the decision goes by where no price is known
+SPENDING = ("input_tokens", "cost_usd", WEIGHTED)
 BOTH_SOLVED, WHEN_ACTED = "_both_solved", "_when_acted"  # suffixes of a measure's name
 COLUMNS = [
     *(*GROUP, "arm", "baseline", "measure", "pairs", "difference", "low", "high", "p", "p_adjusted"),
@@ -33,8 +34,8 @@ def comparisons(groups: Sequence[Group], baseline: str | None, margin: float) ->
 
 
 def _rows(group: Group, wanted: str | None, margin: float) -> Iterator[tuple[object, ...]]:
-    scored = group.scored
-    measures = [name for name in (*GAINS, *AMOUNTS) if name == "success" or scored[name].count()]
+    scored = group.scored.assign(**{WEIGHTED: group.costs if group.unit == "tokens" else float("nan")})
+    measures = [name for name in (*GAINS, *AMOUNTS, WEIGHTED) if name == "success" or scored[name].count()]
     spending = [name for name in SPENDING if name in measures]
     shares = [name for name in GAINS if scored[name].dropna().between(0, 1).all()]
     early = scored["stop_reason"].isin(EARLY).groupby(scored["arm"]).mean()
@@ -67,7 +68,11 @@ def _rows(group: Group, wanted: str | None, margin: float) -> Iterator[tuple[obj
                     one = kind((means[arm], means[baseline]), significance, missing)
                 verdict, needed = _verdict(one, name in GAINS, never_acted(group.idle[arm]))
                 # Using less is no saving if it comes from stopping early.
-                if verdict in ("better", "worse") and name + suffix in AMOUNTS and more_early * one.mean < 0:
+                if (
+                    verdict in ("better", "worse")
+                    and not (suffix or name in GAINS)
+                    and more_early * one.mean < 0
+                ):
                     verdict += f", but {'it' if one.mean < 0 else 'the baseline'} stops early more often"
                 gains = changes(*one.pairs) * (1 if name in GAINS else -1)
                 p = significance.look.corrected(one.p)

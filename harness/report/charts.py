@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from context_trials.harness.analysis.comparisons import BOTH_SOLVED
+from context_trials.harness.analysis.comparisons import BOTH_SOLVED, WEIGHTED
 from context_trials.harness.core.messages import Message, ToolSpec
 from context_trials.harness.report.drawing import (
     LAYERS,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-UNITS = {"cost_usd": "dollars", "input_tokens": "input tokens"}
+UNITS = {"cost_usd": "dollars", "input_tokens": "input tokens", WEIGHTED: "weighted tokens"}
 CAUSES: tuple[str, ...] = ("overflow", "limit", "evicted", "unfetched", "unused", "strategy_error", "other")
 CAUSES += ("cut_off", "refusal", "rejected")
 MAX_CELLS = 600  # of a heatmap
@@ -118,7 +118,7 @@ def _frontier(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
 
 def _differences(group: ReportedGroup, figure: "Figure", colours: Colours) -> None:
     panels = {"success": "success, in points"}
-    if cost := group.spending:
+    if cost := group.cost_measure:
         panels |= {cost: f"{UNITS[cost]} per episode", cost + BOTH_SOLVED: "the same, where both solved"}
     panels = {measure: unit for measure, unit in panels.items() if group.rows_for(measure)["pairs"].any()}
     strategies = dict(zip(group.board["arm"], group.board["strategy"], strict=True))

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import pandas as pd
 
+from context_trials.harness.analysis.comparisons import WEIGHTED
 from context_trials.harness.analysis.groups import Group
 
 
@@ -24,6 +25,11 @@ class ReportedGroup(Group):
     def spending(self) -> str | None:
         """What stands for cost: dollars, or input tokens where no price is known."""
         return next((name for name in ("cost_usd", "input_tokens") if self.scored[name].count()), None)
+
+    @property
+    def cost_measure(self) -> str | None:
+        """The measure of the comparisons that the decision takes for cost."""
+        return WEIGHTED if self.unit == "tokens" else self.spending
 
     @property
     def baseline(self) -> str:

@@ -48,10 +48,10 @@ def listings(group: ReportedGroup) -> Iterator[Listing]:
     if len(acted):
         title = "The same, over only the episodes where the strategy acted"
         yield _comparison(title, acted, formatter, counts=True)
-    if cost := group.spending:
+    if cost := group.cost_measure:
         title = f"Cost per episode {against}"
         if cost != "cost_usd":
-            title = f"Input tokens per episode {against}, cached or not. For cost, go by the decision"
+            title = f"Tokens per episode {against}, with cached ones at a tenth"
         yield _comparison(title, group.rows_for(cost), formatter)
         both_solved = group.rows_for(cost + BOTH_SOLVED)
         yield _comparison("The same, on the tasks that both arms solved", both_solved, formatter)
