@@ -60,6 +60,7 @@ class AgentProcess:
         inside = ["python3", "-I", f"{HARNESS}/relay.py", str(PORT), f"{HARNESS}/socket"]
         stays_running = self._agent.recipe.waiting_prompt is not None
         self._output_start = 0
+        self._measured = time.monotonic()
         with request_file.open("rb") as stdin, self._stdout.open("wb") as out, self._stderr.open("wb") as err:
             try:
                 self._process = subprocess.Popen(

@@ -2,9 +2,11 @@
 
 import json
 import os
+import ssl
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import httpx
 
@@ -28,6 +30,12 @@ PROVIDERS = {
 PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 
 
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the certificates takes tens of milliseconds, which httpx would spend on every call."""
+    return httpx.create_ssl_context()
+
+
 @dataclass(frozen=True)
 class RawClient:
     """One route of a provider's. `serve` makes one from each request, and `Passthrough` from its model."""
@@ -46,7 +54,7 @@ class RawClient:
         start, model = time.monotonic(), str(body.get("model"))
         try:
             response = httpx.post(
-                self.url, content=json.dumps(body), headers=self.headers, timeout=self.timeout
+                self.url, content=json.dumps(body), headers=self.headers, timeout=self.timeout, verify=_tls()
             )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(self.secrets.blank(repr(error)), 0, None) from None

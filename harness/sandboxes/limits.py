@@ -64,14 +64,12 @@ def _family(pid: int) -> list[_Process]:
     """An orphan is adopted by the namespace's first process, so none can leave the family."""
     children: dict[int, list[_Process]] = defaultdict(list)
     page = os.sysconf("SC_PAGE_SIZE")
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):  # it may have ended
-            fields = (
-                (folder / "stat").read_bytes().rpartition(b")")[2].split()
-            )  # from the third on: see proc(5)
-            children[int(fields[1])].append(
-                _Process(int(folder.name), int(fields[17]), int(fields[21]) * page)
-            )
+    # Without pathlib, which would take most of the time. This runs several times a second for each command.
+    for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+        # It may have ended.
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:  # noqa: PTH123
+            fields = file.read().rpartition(b")")[2].split()  # from the third on: see proc(5)
+            children[int(fields[1])].append(_Process(int(name), int(fields[17]), int(fields[21]) * page))
     family = children.pop(pid, [])
     for process in family:
         family.extend(children.pop(process.pid, []))

@@ -175,7 +175,7 @@ def named_files(command: str, sandbox: Sandbox) -> dict[Path, str]:
 
 
 def _files_at(path: Path) -> list[Path]:
-    if path == Path("/tmp") or any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS):
+    if path == Path("/tmp") or f"{path}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS)):
         return []
     files = []
     try:

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from context_trials.harness.core.files.folder import Folder
+from context_trials.harness.core.process import program_output
 from context_trials.harness.core.workspace import MOUNT, remove_path
 from context_trials.harness.sandboxes.bubblewrap import SYSTEM
 
@@ -49,14 +50,15 @@ def system_copies(project: Folder) -> list[Path]:
 
 @cache
 def _system_modules(names: tuple[str, ...]) -> list[Path]:
-    wanted = {*names, *(f"{name}.py" for name in names)}
-    found = []
-    for root in SYSTEM if names else ():
-        if Path(root).is_symlink():  # /lib is /usr/lib on most systems
-            continue
-        for parent, folders, files in os.walk(root):
-            found += [Path(parent, name) for name in wanted.intersection([*folders, *files])]
-    return sorted({path for path in found if not path.is_symlink()})
+    """`find` is several times as fast as `os.walk`. It exits with 1 if a folder is missing or locked."""
+    wanted = [*names, *(f"{name}.py" for name in names)]
+    if not wanted:
+        return []
+    any_name = [word for name in wanted for word in ("-o", "-name", name)][1:]
+    argv = ["find", *map(str, SYSTEM), "(", *any_name, ")", "!", "-type", "l", "-print0"]
+    listed = program_output(argv, statuses=(0, 1), env={"PATH": os.defpath})
+    found = {Path(os.fsdecode(name)) for name in listed.split(b"\0")}
+    return sorted(path for path in found if path.name in wanted)  # to find, a name is a pattern
 
 
 def _telling_lines(module: Path) -> set[bytes]:
