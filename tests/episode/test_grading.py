@@ -1,7 +1,9 @@
 """What passes, who is blamed for a fault, and how a grade is explained."""
 
 import json
+import os
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,12 @@ from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.workday import Workday
 
 BUBBLEWRAP = pytest.mark.needs("bwrap")
+
+
+@pytest.fixture(autouse=True)
+def our_own_python(monkeypatch):
+    """The `python3` on PATH may be a version manager's script, which takes several times as long to start."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
 @pytest.mark.parametrize(

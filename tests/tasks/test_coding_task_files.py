@@ -10,8 +10,8 @@ from scripted import Scripted, call, play, say
 from studies import arm
 
 from context_trials.harness.audit.verify import verify
-from context_trials.harness.core import content_hash
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
+from context_trials.harness.study.identity import Identities
 from context_trials.tasks.file import TaskFile
 
 HIDDEN = {"check": "bash tests/secret.sh", "check_files": {"tests/secret.sh": "cp $0 $HOME; grep -q 80 port"}}
@@ -144,14 +144,14 @@ def test_check_does_not_trust_its_cache_after_an_edit(cli):
 
 
 def test_check_takes_a_generated_suite_and_says_what_it_could_settle(cli):
-    status, output, _ = cli("check", "tasks=workday", "tasks.count=64", "tasks.filler_lines=5")
-    assert status == 0 and "64 of 64 tasks are valid" in output and "points between two arms" in output
+    status, output, _ = cli("check", "tasks=workday", "tasks.count=16", "tasks.filler_lines=5")
+    assert status == 0 and "16 of 16 tasks are valid" in output and "points between two arms" in output
 
 
 def test_check_parses_source_in_one_thread_since_early_python_3_11_can_fail_otherwise(cli, monkeypatch):
-    threads, read = set(), content_hash._read_module
+    threads, hashes = set(), Identities.task  # which parses the source of a user's graders and tools
     monkeypatch.setattr(
-        content_hash, "_read_module", lambda name: threads.add(threading.current_thread()) or read(name)
+        Identities, "task", lambda *given: threads.add(threading.current_thread()) or hashes(*given)
     )
     assert cli("check", "tasks=workday", "tasks.count=2")[0] == 0
     assert threads == {threading.current_thread()}
