@@ -22,9 +22,9 @@ from context_trials.harness.analysis.intervals import (
     Values,
     paired,
     share_interval,
+    tasks_needed,
 )
 from context_trials.harness.analysis.looks import Design
-from context_trials.harness.analysis.power import tasks_needed
 
 STUDIES = 4000
 TASKS = 30

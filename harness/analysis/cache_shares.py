@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from context_trials.harness.analysis.reprice import PRICED, Repricing, price_trace
-from context_trials.harness.core.cache_use import CacheUse, Shares
 from context_trials.harness.core.notices import first_few
+from context_trials.harness.core.pricing import CacheUse, Shares
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Cell, Trace
 

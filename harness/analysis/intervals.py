@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 ALPHA = 0.05
+POWER = 0.8
 Z = 1.959963984540054
 MAX_OUTCOMES = 20_000  # that the sign-flip test lists. Beyond it, the t test stands alone
 
@@ -248,3 +250,25 @@ class Costs:
 
 def _runaway(costs: Values) -> float:
     return float(min(RUNAWAY_DEVIATIONS * costs.std(ddof=1), RUNAWAY_MULTIPLE * (costs.max() - costs.mean())))
+
+
+def tasks_needed(spread: float, distance: float, tests: int = 1, exact: bool = False) -> float:
+    """Tasks for 80% power to detect a difference of `distance`, as one of `tests`.
+
+    `exact` says that a share must pass the sign-flip test too, which moves in whole tasks.
+    """
+    if distance <= 0:
+        return math.inf
+    critical, power = NormalDist().inv_cdf(1 - ALPHA / 2 / tests), NormalDist().inv_cdf(POWER)
+    # The second term allows for estimating the spread, and the third is a continuity correction.
+    return ((critical + power) * spread / distance) ** 2 + critical**2 / 2 + (2 / distance if exact else 0)
+
+
+def smallest_difference(noise: float, tasks: int, arms: int = 2) -> float:
+    """The least that `tasks` would detect four times in five. `noise` is the spread of their differences."""
+    for difference in (thousandths / 1000 for thousandths in range(1, 1000)):
+        # However alike the pilot's arms were, a difference makes at least that share of tasks differ.
+        spread = max(noise, math.sqrt(difference * (1 - difference)))
+        if tasks_needed(spread, difference, max(arms - 1, 1), exact=True) <= tasks:
+            return difference
+    return 1.0

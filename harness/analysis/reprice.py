@@ -6,9 +6,8 @@ from functools import lru_cache
 
 import pandas as pd
 
-from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.pricing import Bill, Prices
+from context_trials.harness.core.pricing import Bill, CacheUse, Prices
 from context_trials.harness.models.provider import find_prices
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import Trace

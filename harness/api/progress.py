@@ -5,8 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from context_trials.harness.core.notices import notify
-from context_trials.harness.core.progress import ProgressLines
+from context_trials.harness.core.notices import ProgressLines, notify
 from context_trials.harness.store.schema import Cell, Episode
 from context_trials.harness.study.pool import Observer
 

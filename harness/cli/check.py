@@ -5,12 +5,11 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 
-from context_trials.harness.analysis.power import smallest_difference
+from context_trials.harness.analysis.intervals import smallest_difference
 from context_trials.harness.config.build import Point, instantiate
 from context_trials.harness.config.sweep import expand
-from context_trials.harness.core.notices import first_few, printable
+from context_trials.harness.core.notices import ProgressLines, first_few, printable
 from context_trials.harness.core.process import awaited, workers
-from context_trials.harness.core.progress import ProgressLines
 from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.task import Selection, Suite
 from context_trials.harness.core.workspace import Sandbox

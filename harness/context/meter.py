@@ -9,7 +9,7 @@ from typing import Literal
 
 from context_trials.harness.context.calibration import CalibratedCounter
 from context_trials.harness.context.clearing import with_cleared
-from context_trials.harness.core.budget import Account, Budget
+from context_trials.harness.core.budget import Account, Budget, WorstCase, reserving, send_reserved
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import (
     LimitReached,
@@ -23,7 +23,6 @@ from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter, Model, ModelInfo, Reply
 from context_trials.harness.core.pricing import Bill
 from context_trials.harness.core.settings import digest
-from context_trials.harness.core.worst_case import WorstCase, reserving, send_reserved
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Act, Answer, Call, Episode, Note, Trace
 

@@ -1,4 +1,4 @@
-"""Libraries that are installed only for those who need them."""
+"""Importing libraries that are optional, or that read the environment as they load."""
 
 import importlib
 import os
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from context_trials.harness.core.environ import temporary_environ
 from context_trials.harness.core.errors import BadInput
 
 
@@ -31,3 +30,20 @@ def hub_library(name: str, failure: str, extra: str = "hub") -> Iterator[Any]:
     except Exception as error:  # they raise their own errors, their HTTP library's and Arrow's
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise BadInput(f"{failure}: {reason}") from error
+
+
+@contextmanager
+def temporary_environ(**variables: str) -> Iterator[None]:
+    """Set `variables` for the block. Afterwards, undo every change that the block made to the environment.
+
+    All threads share one environment, so keep the block short: an import, or a single library call.
+    """
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        # Not clear() and update(): another thread would see an empty environment in between.
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,6 +1,7 @@
-"""Things that the user must hear of, though the work goes on."""
+"""What the user is told while the work goes on: notices, and the progress of slow work."""
 
 import sys
+import time
 from collections.abc import Sequence
 
 
@@ -26,3 +27,15 @@ def dollars(usd: float) -> str:
 def first_few(names: Sequence[str], shown: int = 3) -> str:
     listed = ", ".join(names[:shown])
     return f"{listed} and {len(names) - shown:,} more" if len(names) > shown else listed
+
+
+class ProgressLines:
+    """Work that ends within a few seconds, as cached work does, prints nothing."""
+
+    def __init__(self, seconds_between: float = 5) -> None:
+        self._seconds_between, self._last_shown = seconds_between, time.monotonic()
+
+    def show(self, text: str) -> None:
+        if time.monotonic() - self._last_shown >= self._seconds_between:
+            self._last_shown = time.monotonic()
+            notify(text)

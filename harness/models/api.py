@@ -14,18 +14,17 @@ from typing import Annotated, Any, ClassVar
 import tenacity
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from context_trials.harness.core.budget import WorstCase, send_reserved
 from context_trials.harness.core.errors import BadInput, Halt
 from context_trials.harness.core.messages import COMPACTION, Message, ProviderEdit, ToolSpec, View
 from context_trials.harness.core.model import Counter, Model, ModelInfo, Reply
 from context_trials.harness.core.secrets import SHORTEST_SECRET, secrets_in, without_secrets
 from context_trials.harness.core.settings import INCIDENTAL, fingerprint, settings
-from context_trials.harness.core.worst_case import WorstCase, send_reserved
-from context_trials.harness.models import client, history, provider, server_side, shipped, thinking
+from context_trials.harness.models import client, history, provider, server_side, shipped
 from context_trials.harness.models.access import check_key, is_hosted, server_digest
-from context_trials.harness.models.faults import TransientError, Unreachable, classify
+from context_trials.harness.models.faults import Throttle, TransientError, Unreachable, classify
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.models.replies import empty_reply, read_reply
-from context_trials.harness.models.throttle import Throttle
 from context_trials.harness.wire.chat_completions import to_wire, tool_to_wire
 
 COUNTING_ONLY = "openai/gpt-4o"  # whose tokenizer counts when no model is given. It is never called
@@ -71,7 +70,7 @@ class ApiModel:
         own_server = self._provider in SELF_HOSTED or (self.api_base and self._provider in KEY_VARIABLES)
         if not has_key and not own_server:
             check_key(self.name, self.api_base, self.params)
-        thinking.check_budget(self.name, self.max_output_tokens, self.reasoning_effort, self.params)
+        provider.check_thinking_budget(self.name, self.max_output_tokens, self.reasoning_effort, self.params)
         self.count("any text")  # loads the tokenizer before threads need it
         _ = self._throttle, self._per_thread  # made now, or each thread could make its own
         return ModelInfo(
@@ -83,7 +82,7 @@ class ApiModel:
             self.min_prompt_share,
             estimated_counts=True,
             thinking_bound=self.thinking_bound,
-            keeps_old_thinking=thinking.keeps_old_thinking(self.name),
+            keeps_old_thinking=provider.keeps_old_thinking(self.name),
             server="" if self._address else server_digest(self._provider),
             features=server_side.features(self.name),
         )
@@ -96,7 +95,7 @@ class ApiModel:
     @property
     def thinking_bound(self) -> bool:
         """Whether a signed thinking block is refused once anything before it is edited."""
-        return thinking.is_thinking_bound(self.name)
+        return provider.is_thinking_bound(self.name)
 
     def count(self, part: Message | ToolSpec | str) -> int:
         if isinstance(part, str):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from context_trials.harness.core.environ import temporary_environ
+from context_trials.harness.core.extras import temporary_environ
 
 # The providers for which litellm accepts an `HTTPHandler`. For the others it keeps a pool of 100 connections.
 HANDLER_PROVIDERS = re.compile(

@@ -1,9 +1,12 @@
-"""What a failed call means: try again, too long, a request rejected, a bad setting, or stop the run."""
+"""What a failed call means (try again, too long, rejected, a bad setting, stop), and how fast to go on."""
 
+import math
 import re
+import threading
 import time
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 
 from context_trials.harness.core.errors import Halt, Overflow, ProviderError, Rejected, Stop
@@ -163,3 +166,43 @@ def _retry_after(error: Exception) -> float | None:
         return float(value) if value[0].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
     except ValueError:
         return None
+
+
+class Throttle:
+    """Requests are spaced evenly, since providers enforce a minute's limit over shorter spans too.
+
+    The number in flight is halved at a 429, and grows by one for each round of answers.
+    """
+
+    def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
+        self.per_request = 60 / (requests_per_minute or math.inf)
+        self.per_token = 60 / (tokens_per_minute or math.inf)
+        self.allowed, self.in_flight = math.inf, 0
+        self._next_start = self._halved_at = -math.inf
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self, tokens: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self.in_flight + 1 <= self.allowed)
+            self.in_flight += 1
+            start = max(time.monotonic(), self._next_start)
+            self._next_start = start + max(self.per_request, tokens * self.per_token)
+        try:
+            if (wait := start - time.monotonic()) > 0:
+                time.sleep(wait)
+            yield
+        except TransientError as fault:
+            with self._changed:
+                # Requests that were already on their way say nothing about the new allowance.
+                if fault.status == 429 and start > self._halved_at:
+                    self.allowed = max(1, min(self.allowed, self.in_flight) / 2)
+                    self._halved_at = time.monotonic()
+            raise
+        else:
+            with self._changed:
+                self.allowed += 1 / self.allowed
+        finally:
+            with self._changed:
+                self.in_flight -= 1
+                self._changed.notify(2)

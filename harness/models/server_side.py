@@ -11,7 +11,7 @@ from typing import Any
 from context_trials.harness.core.errors import ProviderError
 from context_trials.harness.core.messages import COMPACTION, Message, ProviderEdit
 from context_trials.harness.core.model import Reply
-from context_trials.harness.models import provider, thinking
+from context_trials.harness.models import provider
 from context_trials.harness.wire.content import Json, read_content
 from context_trials.harness.wire.usage import read_usage
 
@@ -24,7 +24,7 @@ def features(name: str) -> tuple[str, ...]:
     maker, entry = provider.split_name(name)[0], provider.table_entry(name)
     on_responses = "/v1/responses" in entry.get("supported_endpoints", ()) or entry.get("mode") == "responses"
     found = {
-        "anthropic-clear": maker == "anthropic" and (thinking.claude_version(name) or (4, 0)) >= (4, 0),
+        "anthropic-clear": maker == "anthropic" and (provider.claude_version(name) or (4, 0)) >= (4, 0),
         "anthropic-compact": maker == "anthropic" and entry.get("supports_anthropic_compaction"),
         "openai-compact": maker == "openai" and (on_responses or "responses/" in name),
     }

@@ -10,7 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from context_trials.harness.core.environ import temporary_environ
+from context_trials.harness.core.extras import temporary_environ
 from context_trials.harness.models import client
 
 if TYPE_CHECKING:

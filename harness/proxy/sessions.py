@@ -20,9 +20,13 @@ from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides, refusal_outside_loop
 from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
-from context_trials.harness.models.provider import PriceOverrides, find_logged_prices
+from context_trials.harness.models.provider import (
+    PriceOverrides,
+    find_logged_prices,
+    is_thinking_bound,
+    keeps_old_thinking,
+)
 from context_trials.harness.models.shipped import O200K_MODELS, price_table
-from context_trials.harness.models.thinking import is_thinking_bound, keeps_old_thinking
 from context_trials.harness.proxy.interceptor import RESTARTED, ClientCall, Interceptor, Turn
 from context_trials.harness.proxy.spending import UNKNOWN_LIMIT, Spending, UncutSession
 from context_trials.harness.store.journal import Journal

@@ -22,7 +22,7 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.outputs import content_matches, refuse_to_overwrite
 from context_trials.harness.core.model import Model
-from context_trials.harness.core.progress import ProgressLines
+from context_trials.harness.core.notices import ProgressLines
 from context_trials.harness.core.settings import explain
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.logs.files import find_files

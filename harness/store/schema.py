@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from context_trials.harness.core.cache_use import CacheUse
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import ModelInfo, Reply
-from context_trials.harness.core.pricing import Usage
+from context_trials.harness.core.pricing import CacheUse, Usage
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.task import Label
 

@@ -20,9 +20,8 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt
 
 from context_trials.harness.core.budget import Account
-from context_trials.harness.core.environ import temporary_environ
 from context_trials.harness.core.errors import BadInput, Halt
-from context_trials.harness.core.extras import import_extra
+from context_trials.harness.core.extras import import_extra, temporary_environ
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.model import Model, ModelInfo

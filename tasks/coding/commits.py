@@ -10,9 +10,8 @@ from pathlib import PurePosixPath
 from pydantic import PositiveInt
 
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.notices import notify
+from context_trials.harness.core.notices import ProgressLines, notify
 from context_trials.harness.core.process import Output
-from context_trials.harness.core.progress import ProgressLines
 from context_trials.harness.core.settings import settings
 from context_trials.harness.core.task import Step
 from context_trials.harness.core.testing_files import is_protected, is_test_file

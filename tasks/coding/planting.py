@@ -10,7 +10,7 @@ from typing import Any
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.folder import Folder
-from context_trials.harness.core.progress import ProgressLines
+from context_trials.harness.core.notices import ProgressLines
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.testing_files import is_protected
 from context_trials.harness.core.workspace import Sandbox

@@ -14,9 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from context_trials.harness.core.environ import temporary_environ
 from context_trials.harness.core.errors import BadInput, SandboxError
-from context_trials.harness.core.extras import import_extra
+from context_trials.harness.core.extras import import_extra, temporary_environ
 from context_trials.harness.core.files.cache import cached, cached_finding
 from context_trials.harness.core.machine import KILLED, MachineFault, examining_failures
 from context_trials.harness.core.notices import notify

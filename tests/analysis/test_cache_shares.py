@@ -15,9 +15,8 @@ from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.stopping import PICKED
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.api.studies import run_studies
-from context_trials.harness.core.cache_use import Shares
 from context_trials.harness.core.episode_settings import EpisodeSettings
-from context_trials.harness.core.pricing import Bill, Prices, Rates, Usage
+from context_trials.harness.core.pricing import Bill, Prices, Rates, Shares, Usage
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.study.forecast import forecast

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from context_trials.harness.api import progress
-from context_trials.harness.core.notices import notify
-from context_trials.harness.core.progress import ProgressLines
+from context_trials.harness.core.notices import ProgressLines, notify
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from context_trials.harness.core.workspace_tools import TOOLS
 from context_trials.harness.models import text_calls
 from context_trials.harness.models.engine import Generation
 from context_trials.harness.models.local import DEFAULT_MODEL, DEFAULT_REVISION, LocalModel
-from context_trials.harness.models.quantization import quantize, storage_type
+from context_trials.harness.models.weights import quantize, storage_type
 from context_trials.harness.store.folder import RunFolder
 
 READ = TOOLS["read_file"].spec

@@ -50,3 +50,15 @@ for model in (None, "openai/gpt-5"):
 assert not {"litellm", "openai"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_commands_that_make_no_table_import_no_slow_library():
+    program = """
+import sys
+from context_trials.harness.cli import main, serve
+
+assert main.main(["run", "--show-extras"]) == 0
+assert main.main(["check", "tasks=needle", "tasks.count=1", "sandbox=host"]) == 0
+assert not {"litellm", "pandas", "scipy", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

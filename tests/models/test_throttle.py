@@ -10,7 +10,7 @@ import pytest
 from fake_server import Fail, Say
 from scripted import table
 
-from context_trials.harness.models import throttle
+from context_trials.harness.models import faults
 
 FILE = ["tasks=file", "tasks.path=tasks.jsonl", "out=run"]
 
@@ -25,7 +25,7 @@ def clock(monkeypatch):
     """The throttle's time, which moves only when it sleeps."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(throttle, "time", clock)
+    monkeypatch.setattr(faults, "time", clock)
     return clock
 
 
@@ -73,12 +73,12 @@ def test_more_than_a_hundred_calls_can_be_in_flight(cli, server, wire):
 
 
 def test_the_allowance_is_halved_once_for_one_burst_and_grows_back():
-    gate = throttle.Throttle(None, None)
+    gate = faults.Throttle(None, None)
     turns = [gate.turn(0) for _ in range(8)]
     for turn in turns:
         turn.__enter__()
     for turn in turns:
-        turn.__exit__(throttle.TransientError, throttle.TransientError("slow down", 429, None), None)
+        turn.__exit__(faults.TransientError, faults.TransientError("slow down", 429, None), None)
     assert (gate.allowed, gate.in_flight) == (4, 0)
     for _ in range(30):
         with gate.turn(0):

@@ -17,9 +17,8 @@ from outside_agents import Worker, tiny_agent, write_session
 from scripted import Scripted, play, say, table, task
 
 import context_trials as ct
-from context_trials.harness.core.budget import Budget
+from context_trials.harness.core.budget import Budget, WorstCase
 from context_trials.harness.core.pricing import Prices, Rates
-from context_trials.harness.core.worst_case import WorstCase
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.store.folder import RunFolder
 
