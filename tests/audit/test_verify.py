@@ -11,10 +11,10 @@ from scripted import Scripted, say
 from studies import ALL, arm, edit_records, errands, study
 
 from context_trials import Prune, compare
+from context_trials.harness.analysis import reprice
 from context_trials.harness.analysis.tables import write_tables
 from context_trials.harness.core.errors import Overflow, ProviderError
 from context_trials.harness.core.pricing import Prices, Rates
-from context_trials.harness.models import provider
 from context_trials.harness.report import group_sections
 from context_trials.harness.store.folder import RunFolder
 
@@ -130,9 +130,9 @@ def test_one_changed_cell_fails_and_is_named(cli, run, failure, monkeypatch, fil
     monkeypatch.setattr(group_sections, "outcome_charts", lambda group: [])
     monkeypatch.setattr(group_sections, "context_charts", lambda group: [])
     if file.startswith("report"):
-        monkeypatch.setattr(provider, "find_prices", lambda name: Prices(Rates(1, 2, 1, 1)))
+        monkeypatch.setattr(reprice, "find_prices", lambda name: Prices(Rates(1, 2, 1, 1)))
         assert cli("report", run, "--baseline", "prune", "--margin", 2, "--price-as", "a/b")[0] == 0
-        monkeypatch.delattr(provider, "find_prices")  # the report keeps the prices that it used
+        monkeypatch.delattr(reprice, "find_prices")  # the report keeps the prices that it used
         assert cli("verify", run)[0] == 0
     edit_cell(run / file, column, value)
     out = failure()

@@ -14,6 +14,7 @@ from scripted import Scripted, play, say, table
 import context_trials as ct
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.models import provider
+from context_trials.harness.study import identity
 from context_trials.tasks.coding import bugs
 from context_trials.tasks.coding.bugs import Bugs
 
@@ -56,7 +57,7 @@ def as_released():
         if "selection" in config:
             del config["selection"]["settings"]
             config["tasks"]["commit"] = config["tasks"]["commit"] or "HEAD"
-    Path("run/run.json").write_text(json.dumps(manifest))
+    Path("run/run.json").write_text(json.dumps(manifest | {"format": 3}))
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -217,7 +218,7 @@ def test_an_agent_that_updated_itself_is_refused(run, tmp_path):
 
 @pytest.mark.parametrize("released", [False, True])
 @pytest.mark.parametrize("script", ["./check.sh", "./run.sh", "{}/outside/check.sh"])
-def test_a_script_that_is_made_executable_is_graded_again(run, tmp_path, script, released):
+def test_a_script_that_is_made_executable_is_graded_again(run, tmp_path, monkeypatch, script, released):
     script = script.format(tmp_path)
     for folder in ("repo", "outside"):
         Path(folder).mkdir()
@@ -226,6 +227,7 @@ def test_a_script_that_is_made_executable_is_graded_again(run, tmp_path, script,
     assert run(*FILE).rows[0]["success"] == "0"
     if released:
         as_released()
+        monkeypatch.setattr(identity, "GRADING_VERSION", 0)  # format 3 had other keys for its grades
     for mode, success in ((0o755, "1"), (0o755, "1"), (0o644, "0")):
         file.chmod(mode)
         again = run(*FILE)

@@ -10,7 +10,6 @@ import pytest
 from scripted import Scripted, filler, say, table, task
 
 import context_trials as ct
-from context_trials.harness.analysis import stopping
 from context_trials.harness.analysis.intervals import paired, share_interval
 from context_trials.harness.core.errors import ProviderError
 from context_trials.harness.core.pricing import Prices, Rates
@@ -75,9 +74,9 @@ def test_it_drops_the_bad_arm_and_stops_at_the_pick(finished):
     (decision,) = report.decisions
     assert (decision.verdict, decision.pick, decision.margin, decision.tasks) == ("switch", "good", 40, 20)
     assert stops(out) == {
-        "full": (20, stopping.NOT_NEEDED),
-        "good": (20, stopping.PICKED),
-        "bad": (10, stopping.UNLIKELY),
+        "full": (20, "no arm is left to compare with it"),
+        "good": (20, "it is the pick"),
+        "bad": (10, "unlikely to be picked even with every task"),
     }
     assert report.episodes["arm"].value_counts().to_dict() == {"full": 20, "good": 20, "bad": 10}
     assert re.search(r"\| bad \| 10 of 40 \| unlikely", str(report))
