@@ -91,14 +91,14 @@ class Gateway:
         self._interceptor.threads.clear()
         self._must_continue = False
 
-    def answer(self, call: AgentCall, request: ClientRequest, send: Send | None, host: str = "") -> Reply:
+    def answer(self, call: AgentCall, request: ClientRequest, send: Send | None) -> Reply:
         """Raises `TooLong`, or a `Stop` that ends the episode."""
         who = self._participant(call.thread)
         self._speaker = who.number
         try:
             if call.compaction:
                 return self._compact(request, who, send)
-            reply = self._take_turn(ClientCall(CODECS[call.protocol], request, call.thread, send, host), who)
+            reply = self._take_turn(ClientCall(CODECS[call.protocol], request, call.thread, send), who)
         except Overflow as overflow:
             self._refusals += 1
             if self._refusals > MAX_REFUSALS or (who.number == 0 and not self._native):

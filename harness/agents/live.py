@@ -184,8 +184,7 @@ class LiveAgent:
                 if (recorded := self.catch_up.as_recorded(call)) is not call:
                     call, request = recorded, codec.read_request(recorded.body)
                 self.requests.append(self._packer.pack(call))
-                host = self._passthrough.host if self._passthrough else ""
-                self._undelivered[asked] = self._gateway.answer(call, request, send, host)
+                self._undelivered[asked] = self._gateway.answer(call, request, send)
         except TooLong as refusal:
             return _json(codec.write_overflow(refusal.tokens, refusal.limit), 400)
         if http.has_hung_up():
@@ -206,10 +205,7 @@ class LiveAgent:
         return _json(body)
 
     def _read(self, codec: Codec, data: bytes, passes: bool) -> ClientRequest:
-        try:
-            request = codec.read_request(json.loads(data))
-        except (ValueError, RecursionError) as error:
-            raise BadInput(str(error)) from None
+        request = codec.parse_request(data)
         if fault := request.fault():
             raise BadInput(fault)
         return request if passes else self._translator.with_plain_tools(codec, request, self.warnings.append)

@@ -123,10 +123,6 @@ class Passthrough:
         return RawClient(codec, url, sent, timeout, secrets, advice)
 
     @property
-    def host(self) -> str:
-        return httpx.URL(self._base).host
-
-    @property
     def _provider(self) -> str:
         return split_name(self.model.name)[0]
 

@@ -9,6 +9,7 @@
 that a provider gets belongs here or below, so that what a study tested is what `serve` ships.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from context_trials.harness.context.meter import Blame
 from context_trials.harness.context.thread import Thread
 from context_trials.harness.core.errors import Halt, Overflow, Stop
 from context_trials.harness.core.messages import View
-from context_trials.harness.core.model import Reply
+from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
@@ -34,6 +35,8 @@ RESTARTED = "the client rewrote its history, so the strategy started afresh"
 REWOUND = "the client replaced its latest request, so the strategy went back to before it"
 # It drops the oldest turns only when the view does not fit, and then enough for the cache to last a while.
 FALLBACK = (Sliding(trigger=1.0, target=0.7),)
+# OpenAI's reasoning models refuse `max_tokens` in Chat Completions, behind a gateway too.
+REASONING_MODEL = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
 
 # When a strategy fails, a study stops and scores that. In daily use the user's work comes first.
 OnFailure = Literal["stop", "fall back"]
@@ -54,7 +57,6 @@ class ClientCall:
     request: ClientRequest
     conversation: str
     send: Send | None = field(repr=False)  # None: the model speaks another protocol, through `complete`
-    host: str = ""  # the provider's
     reaches_helpers: bool = False  # a strategy's helper models are also asked through `send`
 
 
@@ -172,18 +174,20 @@ def _route(
         return None
     if in_place:
         return lambda: send(thread.write_in_place(call.codec, call.request, view), view)
-    return lambda: send(_new_body(call, view, helper, thread.context.reserved), view)
+    return lambda: send(_new_body(call, view, helper, thread.meter.lead), view)
 
 
-def _new_body(call: ClientCall, view: View, helper: str | None, max_output_tokens: int) -> Json:
+def _new_body(call: ClientCall, view: View, helper: str | None, lead: ModelInfo) -> Json:
     """In the client's own manner, which the provider is known to accept."""
     request = call.request
     model = helper or request.model
     if "/" not in request.model:
         model = model.rpartition("/")[2]
-    body = call.codec.new_request(model, view, max_output_tokens)
+    body = call.codec.new_request(model, view, lead.max_output_tokens)
     if request.stream:
         body["stream"] = True
-    if call.codec is CHAT and ("max_completion_tokens" in request.body or call.host == "api.openai.com"):
+    if call.codec is CHAT and (
+        "max_completion_tokens" in request.body or REASONING_MODEL.search(helper or lead.name)
+    ):
         body["max_completion_tokens"] = body.pop("max_tokens")
     return body

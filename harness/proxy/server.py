@@ -151,20 +151,16 @@ class Proxy:
         if headers.get("content-encoding", "identity") != "identity":
             return self._pass_on(content, "it is compressed")
         try:
-            request = codec.read_request(json.loads(content))
+            request = codec.parse_request(content)
         except BadInput as error:
             raise Refused(400, str(error)) from None
-        except (ValueError, RecursionError):
-            raise Refused(400, "the request is not valid JSON") from None
         if fault := request.fault():
             return self._pass_on(content, fault)
         # For a strategy's own requests. With the turn's idempotency key they would pass for repeats of it.
         own = {name: value for name, value in headers.items() if name != "idempotency-key"}
         client = RawClient(codec, url, own, SUMMARY_TIMEOUT, self.sessions.secrets)
         name = conversation_name(headers)
-        call = ClientCall(
-            codec, request, name, lambda body, _: client.post(body)[0], url.host, reaches_helpers=True
-        )
+        call = ClientCall(codec, request, name, lambda body, _: client.post(body)[0], reaches_helpers=True)
         try:
             turn = self.sessions.prepare(call)
         except Exception as error:  # a fault of ours must not stop the user's work

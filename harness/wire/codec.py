@@ -36,6 +36,12 @@ class Codec(ABC):
     system_field: ClassVar[str | None] = None
     limit_field: ClassVar[str] = "max_tokens"
 
+    def parse_request(self, content: bytes) -> ClientRequest:
+        """From the body of an HTTP request. Raises `BadInput`."""
+        with _malformed(BadInput, "the request is not valid JSON"):
+            body = json.loads(content)
+        return self.read_request(body)
+
     def read_request(self, body: object) -> ClientRequest:
         """Raises `BadInput` if the body is malformed."""
         if not isinstance(body, dict):

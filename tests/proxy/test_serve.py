@@ -51,6 +51,12 @@ def test_summaries_use_the_clients_key_and_the_ledger_equals_the_providers(serve
     assert f"spent ${billed:.4f}" in served.lines[-1] and len(served.sessions.all) == 1
 
 
+@pytest.mark.parametrize(("model", "field"), [("gpt-5", "max_completion_tokens"), ("my-model", "max_tokens")])
+def test_a_summary_of_its_own_names_the_output_limit_as_the_model_needs(serve, provider, model, field):
+    serve(Compact(prompt="Summarise this: {history}")).post("chat", history("chat", 9), model=model)
+    assert provider.requests[0].keys() == {"model", "messages", field}
+
+
 def test_a_tool_list_may_grow_and_a_system_prompt_change_without_a_second_summary(serve, provider):
     served = serve(Compact())
     served.post("messages", history("messages", 10))
