@@ -24,7 +24,7 @@ from context_trials.harness.audit.tables import check_files, recorded_options
 from context_trials.harness.audit.verify import Verified, verify
 from context_trials.harness.core.errors import BadInput, Mismatch
 from context_trials.harness.core.files import lines
-from context_trials.harness.core.files.outputs import links
+from context_trials.harness.core.files.outputs import links, refuse_to_overwrite
 from context_trials.harness.core.files.text import read_csv
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.local import LocalModel
@@ -59,8 +59,8 @@ def publish(run: Path, results: Path, name: str | None = None) -> tuple[Path, Ve
     # Only a later state of the same run may take a study's place.
     published = RunFolder(home)
     earlier = published.manifest.launches if published.has_run else None
-    if copies and home.exists() and (not earlier or earlier != launches[: len(earlier)]):
-        raise BadInput(f"{home} is taken by something else: choose another --name")
+    is_earlier = bool(earlier and earlier == launches[: len(earlier)])
+    refuse_to_overwrite("--name", results, lambda _: is_earlier or not copies, [name])
     try:
         with filelock.FileLock(run / ".lock", blocking=False):
             _check_publishable(folder)

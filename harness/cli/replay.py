@@ -18,8 +18,8 @@ from context_trials.harness.replay import page
 from context_trials.harness.replay.meter import SummaryWriters
 from context_trials.harness.replay.prices import Assumptions
 from context_trials.harness.replay.recommendation import UNFINISHED, Recommendation
-from context_trials.harness.replay.results import Replayer
 from context_trials.harness.replay.run import PAGE, Replays, check_out, replay_paths
+from context_trials.harness.replay.tables import Replayer
 
 ASSUMPTIONS = [setting.name for setting in fields(Assumptions)]
 SWEPT = ("strategy", "window")

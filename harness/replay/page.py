@@ -17,8 +17,8 @@ from context_trials.harness.replay.recommendation import (
     name_and_window,
     without_window,
 )
-from context_trials.harness.replay.results import Remark, ReplayResults
 from context_trials.harness.replay.spending import MISS, TOOL
+from context_trials.harness.replay.tables import Remark, ReplayResults
 from context_trials.harness.report import drawing
 from context_trials.harness.report.listing import MAX_ROWS, Listing
 from context_trials.harness.report.section import Chart, Colours, Section
@@ -132,7 +132,8 @@ def _sessions_listing(answer: Recommendation, show_text: bool) -> Listing:
     if pick:
         done = results.table[(results.table["arm"] == pick["arm"]) & (results.table["stop_reason"] == "done")]
         money[f"simulated with {name_and_window(pick)}"] = done.set_index("file")["cost_usd"]
-    money = money.groupby(logs["session"], sort=False).agg(lambda usd: usd.sum(skipna=False))
+    unpriced = money.isna().groupby(logs["session"], sort=False).any()
+    money = money.groupby(logs["session"], sort=False).sum().mask(unpriced)
     totals = {"calls": "sum", "peak_tokens": "max", "full_weighted_tokens": "sum"}
     sessions = money.join(logs.groupby("session").agg(totals))
     by_cost = [*money.columns[:2], "full_weighted_tokens"]

@@ -11,7 +11,7 @@ import pandas as pd
 from context_trials.harness.core.notices import dollars
 from context_trials.harness.core.pricing import weighted_tokens
 from context_trials.harness.proxy.vendors import origin_for
-from context_trials.harness.replay.results import ReplayResults
+from context_trials.harness.replay.tables import ReplayResults
 from context_trials.harness.report.shipping import serve_command, stack_overrides
 
 MIN_SAVING = 0.05  # less is within the simulation's error, and not worth any risk

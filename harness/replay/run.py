@@ -31,7 +31,7 @@ from context_trials.harness.replay.meter import JOURNAL, SummaryWriters
 from context_trials.harness.replay.page import MAX_LOGS, by_turn, replay_page
 from context_trials.harness.replay.prices import Assumptions
 from context_trials.harness.replay.recommendation import Recommendation
-from context_trials.harness.replay.results import FileResult, Replayer, ReplayResults, Rows
+from context_trials.harness.replay.tables import FileResult, Replayer, ReplayResults, Rows
 from context_trials.harness.replay.tokens import count
 from context_trials.harness.report.drawing import colours, draw, images
 from context_trials.harness.study.plan import Arm

@@ -59,7 +59,7 @@ def test_a_study_is_copied_listed_extended_and_checked(cli, run):
     status, said, _ = cli("publish", "mine", "--name", "again")
     assert status == 1 and "already published, in mine" in said
     status, _, said = cli("publish", "results/other", "--name", "mine")
-    assert status == 2 and "is taken" in said
+    assert status == 2 and "--name: this would overwrite" in said
     file = Path("results/leaderboard.csv")
     file.write_text(file.read_text().replace(",3,3,0,0,", ",3,3,0,1,"))
     status, said, _ = cli("publish")

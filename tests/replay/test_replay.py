@@ -193,7 +193,7 @@ def test_playing_the_uncut_start_once_changes_no_number(monkeypatch):
     arms = {"none": Unmanaged(), "s": Sliding(), "p": Prune(every=5), "c": Compact(), "h": Handoff()}
     log = save(chat(25, gap=(12, 600), actions={20: "cat rates.py"}, outputs={0: "rates.py"}))
     shared = replay(log, arms, window=12_000)
-    monkeypatch.setattr("context_trials.harness.replay.results.waits", lambda stack: False)
+    monkeypatch.setattr("context_trials.harness.replay.tables.waits", lambda stack: False)
     alone = replay(log, arms, window=12_000)
     assert shared.table.equals(alone.table) and shared.turns.equals(alone.turns)
 

@@ -14,8 +14,8 @@ from context_trials import Prune, Sliding
 from context_trials.harness.cli.serve import _read_settings
 from context_trials.harness.config.build import build_request
 from context_trials.harness.config.sweep import expand
-from context_trials.harness.replay import results
 from context_trials.harness.replay import run as replay_run
+from context_trials.harness.replay import tables
 from context_trials.harness.replay.run import replay
 
 OUT = Path("results/scratch/replay")
@@ -114,10 +114,10 @@ def test_a_torn_empty_huge_or_foreign_file_is_named_and_stops_nothing(cli, no_fi
 def test_a_file_that_kills_its_worker_is_named(cli, no_figure, monkeypatch):
     for name in "abc":
         save(session(name, 2), f"logs/{name}.jsonl")
-    read_file = results.read_file
+    read_file = tables.read_file
     monkeypatch.setattr(replay_run, "_workers", lambda *_: 2)
     monkeypatch.setattr(
-        results,
+        tables,
         "read_file",
         lambda path, refused: os._exit(9) if path.stem == "b" else read_file(path, refused),
     )
