@@ -7,7 +7,7 @@ from pathlib import Path
 
 from context_trials.harness.analysis.stopping import with_stopping
 from context_trials.harness.analysis.tables import write_tables
-from context_trials.harness.config.build import Request
+from context_trials.harness.config.build import RunRequest
 from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.notices import dollars, first_few, notify
 from context_trials.harness.core.process import stopping
@@ -35,7 +35,7 @@ class Outcome:
     suggested_budget_usd: int = 0  # one that would let the run go on, if the budget stopped it
 
 
-def run_request(request: Request, observer: Observer | None, overrides: Sequence[str] = ()) -> Outcome:
+def run_request(request: RunRequest, observer: Observer | None, overrides: Sequence[str] = ()) -> Outcome:
     """What the command and `ct.run` both do. `overrides` are the command's words, for the record."""
     concurrency, budget = request.options.concurrency, request.options.budget_usd
     return run_studies(

@@ -9,7 +9,7 @@ from context_trials.harness.analysis.groups import group_title
 from context_trials.harness.analysis.power import detectable_difference
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.cli.terminal import print_table, say, say_wrapped
-from context_trials.harness.config.build import Request
+from context_trials.harness.config.build import RunRequest
 from context_trials.harness.core.budget import Budget
 from context_trials.harness.core.notices import dollars
 from context_trials.harness.models.api import without_key
@@ -25,7 +25,7 @@ METHOD = (
 )
 
 
-def dry_run(request: Request) -> None:
+def dry_run(request: RunRequest) -> None:
     studies = [
         replace(
             study,

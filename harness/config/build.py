@@ -90,7 +90,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     studies: Sequence[Study]
     options: Options
     executor: Executor
@@ -104,7 +104,7 @@ class Request:
         return self.options.out or Path("results", "scratch", re.sub(r"[^\w.-]+", "-", name))
 
 
-def build_request(points: Sequence[Point]) -> Request:
+def build_request(points: Sequence[Point]) -> RunRequest:
     """Points that differ only in strategy and window become the arms of one study."""
     models: dict[str, Model] = {}
     studies: dict[str, Study] = {}
@@ -126,7 +126,7 @@ def build_request(points: Sequence[Point]) -> Request:
     ]
     if len(set(labels)) < len(labels):
         raise BadInput("these arms differ in more than strategy and window, so they cannot be compared")
-    return Request(list(studies.values()), options, instantiate(config["executor"], "executor", Executor))
+    return RunRequest(list(studies.values()), options, instantiate(config["executor"], "executor", Executor))
 
 
 def build_arm(point: Point, window: int | None) -> Arm:
