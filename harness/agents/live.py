@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from context_trials.harness.agents.catch_up import CatchUp
 from context_trials.harness.agents.gateway import Gateway, TooLong
 from context_trials.harness.agents.history_guard import RECOVERED_HISTORY, HistoryGuard
 from context_trials.harness.agents.listener import HttpRequest, HttpResponse, Listener
 from context_trials.harness.agents.process import AgentProcess
 from context_trials.harness.agents.recipe import Recipe
-from context_trials.harness.agents.session import AgentCall, RequestPacker, StoredRequest, StoredStep
+from context_trials.harness.agents.session import AgentCall, CatchUp, RequestPacker, StoredRequest, StoredStep
 from context_trials.harness.core.errors import BadInput, Halt, ProviderError, SandboxError
 from context_trials.harness.core.machine import MachineWatch
 from context_trials.harness.core.messages import View

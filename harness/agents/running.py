@@ -10,13 +10,12 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from context_trials.harness.agents.catch_up import Diverged
 from context_trials.harness.agents.gateway import Gateway
 from context_trials.harness.agents.history_guard import HistoryGuard
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.live import LiveAgent
 from context_trials.harness.agents.process import agent_process
-from context_trials.harness.agents.session import RequestPacker, StoredStep
+from context_trials.harness.agents.session import Diverged, RequestPacker, StoredStep
 from context_trials.harness.core.errors import Stop
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.machine import MachineWatch

@@ -13,12 +13,11 @@ from functools import partial
 from itertools import takewhile
 from typing import NoReturn
 
-from context_trials.harness.agents.catch_up import Diverged
 from context_trials.harness.agents.gateway import Gateway, TooLong
 from context_trials.harness.agents.installed import InstalledAgent
 from context_trials.harness.agents.live import NoCall
 from context_trials.harness.agents.running import Checkpoint, Checkpoints, RunningAgent
-from context_trials.harness.agents.session import RequestPacker, StoredSession, StoredStep
+from context_trials.harness.agents.session import Diverged, RequestPacker, StoredSession, StoredStep
 from context_trials.harness.context.meter import Meter
 from context_trials.harness.core.episode_settings import EpisodeSettings
 from context_trials.harness.core.errors import LimitReached, NotRecorded, ProviderError, SandboxError, Stop

@@ -78,7 +78,7 @@ def test_a_file_as_people_save_it_gives_what_a_clean_one_does(name, text):
         ("t.yaml", "- prompt: a\n- prompt: [b\n", "t.yaml, line 3: not valid YAML"),
         ("t.yaml", "- prompt: a\n\n- promt: b\n", "t.yaml, line 3: a task needs a prompt"),
         pytest.param("t.yaml", BOMB, "line 1: aliases expand past the limit", id="aliases"),
-        pytest.param("t.yaml", "prompt: " + "[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("t.yaml", "- " * 100_000, "nested too deeply", id="deep"),
         ("t.yaml", "- &a {prompt: x, comment: *a}", "nested too deeply"),
         ("t.parquet", "text", "not a readable Parquet file"),
         ("t.yaml", "- prompt: a\n  expect: #ff0000\n", "line 2: YAML takes #ff0000 for a comment"),
