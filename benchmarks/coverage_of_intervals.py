@@ -143,7 +143,7 @@ def powers() -> Iterator[dict[str, object]]:
     random = np.random.default_rng(0)
     for gained, lost in [(0.15, 0.05), (0.3, 0.1), (0.12, 0.08)]:
         spread = np.sqrt(gained + lost - (gained - lost) ** 2)
-        tasks = round(tasks_needed(spread, gained - lost, exact=True))
+        tasks = round(tasks_needed(spread, gained - lost))
         samples = random.choice([1.0, -1.0, 0.0], (STUDIES // 4, tasks), p=[gained, lost, 1 - gained - lost])
         settled = np.mean([is_shown(in_success(row.clip(0), (-row).clip(0))) for row in samples])
         yield {"gained, lost": f"{gained:.0%}, {lost:.0%}", "tasks named": str(tasks), "settled": settled}

@@ -8,6 +8,8 @@ from fake_server import FakeServer
 
 from context_trials.harness.cli.main import main
 
+BLANK_IMAGE = b'\x89PNG <svg width="1pt"/>'  # as much of each as is read
+
 
 def pytest_configure():
     gc.set_threshold(50_000)  # at Python's usual rate, looking for garbage takes a tenth of the time
@@ -31,6 +33,16 @@ def no_keys_and_no_stray_files(monkeypatch, tmp_path):
     ]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def blank_images(request, monkeypatch):
+    """Saving figures is most of a small report's time, so only the tests of reports and replays do it."""
+    if request.path.parent.name not in ("report", "replay"):
+        monkeypatch.setattr(
+            "context_trials.harness.report.drawing.images",
+            lambda figure, kinds=("png", "svg", "pdf"): dict.fromkeys(kinds, BLANK_IMAGE),
+        )
 
 
 @pytest.fixture(scope="module")

@@ -210,9 +210,19 @@ class CostDifference(Difference):
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """The saving's interval, at the baseline's mean cost."""
-        low, high = self.saving_interval
-        return 0 - high * self.baseline_mean, 0 - low * self.baseline_mean
+        """In the measure's own unit. It leaves out zero exactly when the saving's interval does."""
+        low, high = (0 - saving * self.baseline_mean for saving in reversed(self.saving_interval))
+        if math.isnan(low) or low == high == 0:
+            return low, high
+        # The baseline's mean is uncertain too, so each end reaches as far as a t interval with a runaway.
+        level, (lowest, highest) = self.significance.level, self._extremes
+        wide_low = min(low, self._t_tests[0].low, -Costs.of(*lowest).swapped().highest_difference(level))
+        wide_high = max(high, self._t_tests[1].high, Costs.of(*highest).highest_difference(level))
+        if low > 0 >= wide_low:
+            return low, wide_high
+        if high < 0 <= wide_high:
+            return wide_low, high
+        return wide_low, wide_high
 
     @cached_property
     def p(self) -> float:

@@ -197,6 +197,12 @@ class Costs:
 
         return 1 - highest_ratio(self), 1 - 1 / highest_ratio(self.swapped())
 
+    def highest_difference(self, alpha: float) -> float:
+        """The upper end of a t interval for the arm's mean less the baseline's."""
+        worst = self.with_runaway()
+        variance = max(worst.arm_variance + worst.baseline_variance - 2 * worst.covariance, 0)
+        return worst.arm - worst.baseline + t_quantile(self.tasks, alpha) * math.sqrt(variance / worst.tasks)
+
     @property
     def log_ratio(self) -> float:
         return math.log(self.arm / self.baseline)
@@ -252,16 +258,13 @@ def _runaway(costs: Values) -> float:
     return float(min(RUNAWAY_DEVIATIONS * costs.std(ddof=1), RUNAWAY_MULTIPLE * (costs.max() - costs.mean())))
 
 
-def tasks_needed(spread: float, distance: float, tests: int = 1, exact: bool = False) -> float:
-    """Tasks for 80% power to detect a difference of `distance`, as one of `tests`.
-
-    `exact` says that a share must pass the sign-flip test too, which moves in whole tasks.
-    """
+def tasks_needed(spread: float, distance: float, tests: int = 1) -> float:
+    """Tasks for 80% power to detect a difference of `distance`, as one of `tests`."""
     if distance <= 0:
         return math.inf
     critical, power = NormalDist().inv_cdf(1 - ALPHA / 2 / tests), NormalDist().inv_cdf(POWER)
-    # The second term allows for estimating the spread, and the third is a continuity correction.
-    return ((critical + power) * spread / distance) ** 2 + critical**2 / 2 + (2 / distance if exact else 0)
+    # The second term allows for estimating the spread, and the third for the exact test's whole tasks.
+    return ((critical + power) * spread / distance) ** 2 + critical**2 / 2 + 2 / distance
 
 
 def smallest_difference(noise: float, tasks: int, arms: int = 2) -> float:
@@ -269,6 +272,6 @@ def smallest_difference(noise: float, tasks: int, arms: int = 2) -> float:
     for difference in (thousandths / 1000 for thousandths in range(1, 1000)):
         # However alike the pilot's arms were, a difference makes at least that share of tasks differ.
         spread = max(noise, math.sqrt(difference * (1 - difference)))
-        if tasks_needed(spread, difference, max(arms - 1, 1), exact=True) <= tasks:
+        if tasks_needed(spread, difference, max(arms - 1, 1)) <= tasks:
             return difference
     return 1.0

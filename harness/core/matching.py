@@ -22,18 +22,19 @@ def mentions(text: str, phrase: str) -> bool:
     if not words:
         return False
     first, last = words[0], words[-1][-1]
-    pattern = r"\s+".join(map(re.escape, words))
+    pattern, text = r"\s+".join(map(re.escape, words)), _normalised(text)
+    word = r"\w" if text.isascii() else _WORD  # the same there, and far quicker to compile
     if re.match(rf"{_WORD}|-\d", first):
-        pattern = rf"(?<!{_WORD}){pattern}"
+        pattern = rf"(?<!{word}){pattern}"
     if first[0].isdigit():
         pattern = _BEFORE_NUMBER + pattern
     if re.match(_WORD, last):
-        pattern += rf"(?!{_WORD})"
+        pattern += rf"(?!{word})"
     if words[-1].lstrip("-$€£").isdigit():
         pattern += r"(?!\.(?!0+(?!\.?\d))\d)"  # 4711.00 is 4711
     elif last.isdigit():
         pattern += r"(?!\.\d)"
-    return re.search(pattern, _normalised(text)) is not None
+    return re.search(pattern, text) is not None
 
 
 def numbers_among(text: str, numbers: Collection[str]) -> list[str]:

@@ -1,16 +1,18 @@
 """The sections that give a mean by arm, or by arm and number of cuts: probes, sessions, files and time."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from context_trials.harness.analysis.groups import ARM, GROUP, group_title
+from context_trials.harness.analysis.groups import ARM, GROUP, Group, group_title
 from context_trials.harness.analysis.intervals import share_interval
 from context_trials.harness.report.drawing import MARKERS, heatmap, label, legend, resize
 from context_trials.harness.report.section import Chart, Colours, Section, table_section
+from context_trials.harness.store.schema import Trace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,8 +87,9 @@ def _episode_means(episodes: pd.DataFrame, measures: list[str]) -> pd.DataFrame 
     return mean_by_arm(known, [], dict.fromkeys(measures), "episodes").drop(columns="episodes")
 
 
-def sessions_section(steps: pd.DataFrame) -> Section | None:
+def sessions_section(groups: Iterable[Group]) -> Section | None:
     """Of coding sessions: "did the work" and "kept to what was said", apart."""
+    steps = _session_steps(groups)
     if steps.empty:
         return None
     totals = mean_by_arm(steps, ["measure"], {"passed": ""}, "steps")
@@ -232,3 +235,41 @@ def _draw_arm(axes: "Axes", rows: pd.DataFrame, share: str, colour: str, place: 
             beside, cut[share], color=colour, marker=MARKERS[place % len(MARKERS)], markersize=4
         )
     return lines[-1]
+
+
+def _session_steps(groups: Iterable[Group]) -> pd.DataFrame:
+    """A row for each step's `work`, and for `kept` where the step depends on something said.
+
+    A step that was never reached has failed, and has no `cuts`. Nor has any step of an imported CSV.
+    """
+    rows: list[tuple[object, ...]] = []
+    for group in groups:
+        if "session_steps" in group.scored:
+            for episode in group.scored.dropna(subset="session_steps").to_dict("records"):
+                stored = group.find_trace(episode)
+                rows += _steps(episode, _cuts_by_step(stored.trace) if stored else None)
+    return pd.DataFrame(rows, columns=[*ARM, "task", "step", "measure", "passed", "cuts"]).astype(
+        {"cuts": "Int64"}
+    )
+
+
+def _steps(episode: Mapping[Any, Any], cuts: Counter[int] | None) -> Iterator[tuple[object, ...]]:
+    names = [episode[name] for name in (*ARM, "task")]
+    for step in range(1, int(episode["session_steps"]) + 1):
+        counted_after = {"work": 0}
+        if pd.notna(episode.get(f"said_{step}")):
+            # A request stays in view for the whole of its own step, so only later cuts can remove it.
+            counted_after["kept"] = int(episode[f"said_{step}"])
+        for measure, first in counted_after.items():
+            passed: Any = episode.get(f"{measure}_{step}")
+            if pd.isna(passed):
+                yield *names, step, measure, 0, None
+            else:
+                count = None if cuts is None else sum(cuts[one] for one in range(first + 1, step + 1))
+                yield *names, step, measure, int(passed), count
+
+
+def _cuts_by_step(trace: Trace) -> Counter[int]:
+    """Steps count from 1. A cut belongs to the call that follows it, and with none it changed nothing."""
+    cuts = (act for act in trace.acts if act.kind == "reduce" and act.call < len(trace.calls))
+    return Counter(trace.calls[act.call].step + 1 for act in cuts)

@@ -23,7 +23,7 @@ from context_trials.harness.report.drawing import (
     resize,
     stacked_bars,
 )
-from context_trials.harness.report.group import ReportedGroup
+from context_trials.harness.report.listing import ReportedGroup
 from context_trials.harness.report.section import Chart, Colours
 from context_trials.harness.store.schema import Trace
 

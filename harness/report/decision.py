@@ -21,8 +21,7 @@ from context_trials.harness.analysis.differences import MAX_TASKS
 from context_trials.harness.analysis.groups import GROUP, Group, group_title
 from context_trials.harness.analysis.tables import stopping_table
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.report.group import grid_link
-from context_trials.harness.report.listing import Listing
+from context_trials.harness.report.listing import Listing, grid_link
 from context_trials.harness.report.section import Section
 
 WHAT_IT_IS = {

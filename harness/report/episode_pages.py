@@ -18,7 +18,7 @@ from context_trials.harness.analysis.groups import GROUP, group_title
 from context_trials.harness.core.settings import digest
 from context_trials.harness.core.tool import cap
 from context_trials.harness.report import transcript
-from context_trials.harness.report.group import ReportedGroup
+from context_trials.harness.report.listing import ReportedGroup
 from context_trials.harness.report.page import render
 from context_trials.harness.report.recording import Recording, Row, read_steps
 from context_trials.harness.report.transcript import Event, FactFinder, Piece

@@ -7,8 +7,7 @@ from dataclasses import replace
 from context_trials.harness.analysis.groups import group_title
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.report.charts import context_charts, outcome_charts, overview_chart
-from context_trials.harness.report.group import ReportedGroup
-from context_trials.harness.report.listing import listings, overview
+from context_trials.harness.report.listing import ReportedGroup, listings, overview
 from context_trials.harness.report.section import Chart, Section
 
 FEW_CONDITIONS = 3  # with more, a suite gets one overview in place of a section for each

@@ -1,16 +1,51 @@
-"""The report's tables as text, for the terminal, the Markdown and the page alike."""
+"""A group with all that the report knows of it, and its tables as text for the terminal and the pages."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import urlencode
 
 import pandas as pd
 
-from context_trials.harness.analysis.comparisons import BOTH_SOLVED, WHEN_ACTED
+from context_trials.harness.analysis.comparisons import BOTH_SOLVED, WEIGHTED, WHEN_ACTED
 from context_trials.harness.analysis.differences import changes
+from context_trials.harness.analysis.groups import Group
 from context_trials.harness.core.notices import first_few
-from context_trials.harness.report.group import ReportedGroup
+
+
+def grid_link(group: str, **filters: Sequence[str]) -> str:
+    """From the report's page to the grid of tasks by arms of the group with this title."""
+    return "episodes.html#" + urlencode({"group": group, **filters}, doseq=True, errors="replace")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportedGroup(Group):
+    board: pd.DataFrame  # its rows of the leaderboard
+    compared: pd.DataFrame  # its rows of the comparisons
+    notes: Sequence[str]
+
+    @property
+    def spending(self) -> str | None:
+        """What stands for cost: dollars, or input tokens where no price is known."""
+        return next((name for name in ("cost_usd", "input_tokens") if self.scored[name].count()), None)
+
+    @property
+    def cost_measure(self) -> str | None:
+        """The measure of the comparisons that the decision takes for cost."""
+        return WEIGHTED if self.unit == "tokens" else self.spending
+
+    @property
+    def baseline(self) -> str:
+        names = self.compared["baseline"].unique()
+        return str(names[0]) if len(names) == 1 else "the baseline at the same window"
+
+    def link(self, **filters: Sequence[str]) -> str:
+        return grid_link(self.title, **filters)
+
+    def rows_for(self, name: str) -> pd.DataFrame:
+        return self.compared[self.compared["measure"] == name]
+
 
 Row = Mapping[Any, Any]
 MAX_NAMED = 30  # tasks gained, and tasks lost, for one arm

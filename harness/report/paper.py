@@ -8,8 +8,12 @@ import pandas as pd
 
 from context_trials.harness.analysis.groups import ARM, GROUP, group_title
 from context_trials.harness.core.notices import one_line
-from context_trials.harness.report.group import ReportedGroup
-from context_trials.harness.report.listing import Listing, difference_cells, leaderboard_listing
+from context_trials.harness.report.listing import (
+    Listing,
+    ReportedGroup,
+    difference_cells,
+    leaderboard_listing,
+)
 
 DIFFERENCE = "difference (95%)"
 MEANS = ("score", "turns", "input tokens", "cost")

@@ -15,7 +15,6 @@ from context_trials.harness.analysis.comparisons import comparisons
 from context_trials.harness.analysis.differences import METHOD
 from context_trials.harness.analysis.groups import BASELINES, GROUP, MEASURES, Group, journal_reader
 from context_trials.harness.analysis.reprice import Repricing, prices_of
-from context_trials.harness.analysis.session_steps import session_steps
 from context_trials.harness.analysis.sources import read_sources
 from context_trials.harness.analysis.tables import leaderboard, named_probes, stopping_table
 from context_trials.harness.core.errors import BadInput
@@ -29,8 +28,8 @@ from context_trials.harness.report.arm_means import (
     survival_section,
 )
 from context_trials.harness.report.decision import Decision, decide, decision_sections, decision_table
-from context_trials.harness.report.group import ReportedGroup
 from context_trials.harness.report.group_sections import group_sections
+from context_trials.harness.report.listing import ReportedGroup
 from context_trials.harness.report.rot import rot_section
 from context_trials.harness.report.section import Chart, Section
 from context_trials.harness.store.folder import RunFolder
@@ -117,7 +116,7 @@ class Report:
         probed = {folder for cells in sources.cells.values() for folder, cell in cells if cell.probed}
         probes = named_probes(self.episodes, sorted(probed, key=lambda folder: folder.path))
         extras = (
-            sessions_section(session_steps(self._groups)),
+            sessions_section(self._groups),
             rot_section(self.episodes),
             recovery_section(probes),
             survival_section(probes, self.episodes),

@@ -1,4 +1,5 @@
 import math
+import re
 from itertools import product
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import stats
 
 from context_trials import compare
 from context_trials.harness.analysis.cautions import ENOUGH_TASKS
-from context_trials.harness.analysis.differences import ShareDifference, Significance
+from context_trials.harness.analysis.differences import CostDifference, ShareDifference, Significance
 from context_trials.harness.analysis.intervals import paired, share_interval
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.power import detectable_difference
@@ -55,8 +56,9 @@ def test_the_decision_and_the_comparisons_give_one_interval_and_one_verdict(seed
     for arm, difference, saving, _, standing in decision.arms.rows:
         success, cost = row(report, arm), row(report, arm, "cost_usd")
         assert f"({100 * success['low']:+.1f} to {100 * success['high']:+.1f})" in difference
-        low, high = (round(-100 * cost[end] / cost["baseline_mean"]) for end in ("high", "low"))
-        assert f"({low}% to {high}%)" in saving
+        low, high = map(int, re.findall(r"-?\d+", saving.replace(",", ""))[1:])
+        if low and high:  # a rounded zero has no sign
+            assert (cost["high"] < 0, cost["low"] > 0) == (low > 0, high < 0)
         assert (cost["p_adjusted"] < 0.05) == (cost["verdict"] in ("better", "worse"))
         if standing == "loses more than the margin":
             assert success["verdict"] == "worse"
@@ -64,6 +66,14 @@ def test_the_decision_and_the_comparisons_give_one_interval_and_one_verdict(seed
             assert (cost["verdict"], success["verdict"].startswith("no worse")) == ("better", False)
         if standing == "the pick":
             assert success["verdict"] in ("better", "no worse than 10 points")
+
+
+def test_a_difference_in_dollars_allows_for_the_baselines_own_spread():
+    baselines = np.random.default_rng(0).lognormal(0, 1, (200, 30))
+    found = [
+        CostDifference((costs / 2, costs), Significance(Design(), 1, 30)).interval for costs in baselines
+    ]
+    assert np.mean([low <= -math.exp(0.5) / 2 <= high for low, high in found]) >= 0.93
 
 
 def test_the_interval_is_t_with_half_a_task_at_each_extreme():
