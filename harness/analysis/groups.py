@@ -15,7 +15,7 @@ from context_trials.harness.analysis.intervals import Values
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.reprice import price_trace
 from context_trials.harness.core.errors import BadInput
-from context_trials.harness.core.pricing import Prices, Shares, weighted_tokens
+from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Cell, Trace
