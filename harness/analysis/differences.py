@@ -210,7 +210,7 @@ class CostDifference(Difference):
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """In the measure's own unit. It leaves out zero exactly when the saving's interval does."""
+        """In the measure's own unit. It crosses zero only if the saving's interval does."""
         low, high = (0 - saving * self.baseline_mean for saving in reversed(self.saving_interval))
         if math.isnan(low) or low == high == 0:
             return low, high
@@ -218,11 +218,19 @@ class CostDifference(Difference):
         level, (lowest, highest) = self.significance.level, self._extremes
         wide_low = min(low, self._t_tests[0].low, -Costs.of(*lowest).swapped().highest_difference(level))
         wide_high = max(high, self._t_tests[1].high, Costs.of(*highest).highest_difference(level))
-        if low > 0 >= wide_low:
-            return low, wide_high
-        if high < 0 <= wide_high:
-            return wide_low, high
+        if low > 0:
+            wide_low = max(wide_low, 0.0)
+        if high < 0:
+            wide_high = min(wide_high, 0.0)
         return wide_low, wide_high
+
+    @property
+    def is_higher(self) -> bool:
+        return self.tasks >= MIN_TASKS and self.saving_interval[1] < 0
+
+    @property
+    def is_lower(self) -> bool:
+        return self.tasks >= MIN_TASKS and self.saving_interval[0] > 0
 
     @cached_property
     def p(self) -> float:

@@ -21,8 +21,8 @@ from context_trials.harness.replay.spending import MISS, TOOL
 from context_trials.harness.replay.tables import Remark, ReplayResults
 from context_trials.harness.report import drawing
 from context_trials.harness.report.listing import MAX_ROWS, Listing
+from context_trials.harness.report.page import sections_page
 from context_trials.harness.report.section import Chart, Colours, Section
-from context_trials.harness.report.writing import sections_page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,11 +7,12 @@ script, if it has one, is the files in templates/NAME/, joined in order of name.
 import base64
 import hashlib
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from context_trials.harness.report import drawing
-from context_trials.harness.report.section import Chart, Colours
+from context_trials.harness.report.section import Chart, Colours, Section
 
 TEMPLATES = Path(__file__).with_name("templates")
 MIN_PIXELS_PER_POINT = 1.05  # at which a figure's 10-point text is still legible
@@ -46,6 +47,27 @@ def render(name: str, **values: object) -> bytes:
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = pages.get_template(f"{name}.html.j2").render(script=script, script_hash=allowed, **values)
     return page.encode(errors="replace")
+
+
+def sections_page(
+    heading: str,
+    intro: str,
+    sections: Sequence[Section],
+    notes: Sequence[str],
+    method: Sequence[str],
+    strategies: Mapping[str, str],
+    palette: Colours,
+    names: Sequence[str] = (),
+    svgs: Mapping[str, bytes] | None = None,
+) -> bytes:
+    """`strategies` has each arm's. A report also has the `names` of its sources, and its charts as `svgs`."""
+    pictures = {}
+    for chart in (chart for section in sections for chart in section.charts):
+        svg = svgs[chart.name] if svgs else drawing.images(drawing.draw(chart, palette), ["svg"])["svg"]
+        pictures[chart.name] = picture(chart, palette, svg)
+    colours = {arm: palette[strategy] for arm, strategy in strategies.items()}
+    texts = {"heading": heading, "intro": intro, "notes": notes, "method": method, "names": names}
+    return render("report", sections=sections, pictures=pictures, colours=colours, **texts)
 
 
 def picture(chart: Chart, colours: Colours, svg: bytes) -> Picture:

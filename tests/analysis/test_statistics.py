@@ -58,7 +58,7 @@ def test_the_decision_and_the_comparisons_give_one_interval_and_one_verdict(seed
         assert f"({100 * success['low']:+.1f} to {100 * success['high']:+.1f})" in difference
         low, high = map(int, re.findall(r"-?\d+", saving.replace(",", ""))[1:])
         if low and high:  # a rounded zero has no sign
-            assert (cost["high"] < 0, cost["low"] > 0) == (low > 0, high < 0)
+            assert (cost["high"] <= 0, cost["low"] >= 0) == (low > 0, high < 0)
         assert (cost["p_adjusted"] < 0.05) == (cost["verdict"] in ("better", "worse"))
         if standing == "loses more than the margin":
             assert success["verdict"] == "worse"

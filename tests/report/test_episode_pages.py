@@ -10,8 +10,7 @@ import pytest
 from studies import errands, study
 
 from context_trials.harness.report import episode_pages
-from context_trials.harness.report.report import Options, Report
-from context_trials.harness.report.writing import write_report
+from context_trials.harness.report.report import Options, Report, write_report
 
 
 @pytest.fixture(scope="module")
