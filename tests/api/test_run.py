@@ -83,3 +83,10 @@ def test_bad_input_is_refused_before_any_call(arguments, said):
     with pytest.raises(ct.BadInput, match=said):
         ct.run(**{"tasks": [READS], "model": model, "out": "run", **arguments})
     assert not model.views and not Path("run").exists()
+
+
+def test_a_list_that_is_one_setting_reaches_it_whole():
+    rows = (json.dumps({"id": name, "prompt": "Say OK.", "expect": "OK"}) for name in ("a,b", "a", "[c]"))
+    Path("tasks.jsonl").write_text("\n".join(rows))
+    ct.run("none", "tasks.jsonl", Scripted(reader), out="run", **{"tasks.ids": ["a,b", "[c]"]})
+    assert [row["task"] for row in table("run/episodes.csv")] == ["a,b", "[c]"]
