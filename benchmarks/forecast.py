@@ -33,9 +33,9 @@ MAX_FACTOR = 3
 
 
 def used(folder: RunFolder) -> Spend:
-    (cell,), total = folder.manifest.cells, Spend()
+    (study,), total = folder.manifest.studies, Spend()
     for (task, trial), rows in read_episodes(folder).groupby(["task", "trial"]):
-        journal, paid = folder.read_journal(cell.unit_key(task, trial)), set()
+        journal, paid = folder.read_journal(study.unit_key(task, trial)), set()
         for key in rows["episode"]:
             trace, bill = journal.get("trace", key, Trace), Bill({None: PRICES})
             for call, prompt in trace.prompts():

@@ -15,30 +15,30 @@ from context_trials.harness.analysis.reprice import PRICED, Repricing, price_tra
 from context_trials.harness.core.notices import first_few
 from context_trials.harness.core.pricing import CacheUse, Shares
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Trace
+from context_trials.harness.store.schema import StudyRecord, Trace
 
 # Columns of episodes.csv. A helper model's have `_NAME` added.
 HIT_SHARE, WRITE_SHARE = "cache_hit_share", "cache_write_share"
 
 
 class _Recorded(NamedTuple):
-    cell: Cell
+    study: StudyRecord
     arm: str
     caching: Mapping[str, CacheUse]
 
     def cache_of(self, name: str) -> tuple[str, ...]:
         """What the share is pooled by. Two arms may give one name to different helper models."""
-        return *self.cell.names, self.cell.models(self.arm)[name or None].hash
+        return *self.study.names, self.study.models(self.arm)[name or None].hash
 
 
 def with_cache_shares(
     episodes: pd.DataFrame,
-    cells: Iterable[tuple[RunFolder, Cell]],
+    studies: Iterable[tuple[RunFolder, StudyRecord]],
     repricing: Repricing | None = None,
     measured_on: Container[str] | None = None,
 ) -> pd.DataFrame:
     """`episodes` are priced with every possible hit. `measured_on` has keys, by default those of them all."""
-    recorded = dict(_read(cells, set(episodes["episode"])))
+    recorded = dict(_read(studies, set(episodes["episode"])))
     totals: dict[tuple[str, ...], CacheUse] = defaultdict(CacheUse)
     for key, one in recorded.items():
         if measured_on is None or key in measured_on:
@@ -53,11 +53,11 @@ def with_cache_shares(
         if key in recorded:
             one = recorded[key]
             caching = repricing.caching[key] if repricing else one.caching
-            names = (name or "" for name in one.cell.models(one.arm))
+            names = (name or "" for name in one.study.models(one.arm))
             shares = {
                 name: totals[one.cache_of(name)].shares for name in names if one.cache_of(name) in totals
             }
-            own = one.cell.info.prices
+            own = one.study.info.prices
             if repricing and own and own.cache != repricing.prices.cache:
                 shares.pop("", None)  # one kind of cache says nothing about how often another misses
         changes.append(change_at(caching, shares))
@@ -128,26 +128,28 @@ def _as_columns(shares: Mapping[str, Shares]) -> dict[str, float]:
     return columns
 
 
-def _read(cells: Iterable[tuple[RunFolder, Cell]], wanted: Container[str]) -> Iterator[tuple[str, _Recorded]]:
-    """The episodes of the cells in which some model's cache is billed."""
-    by_folder: dict[RunFolder, list[Cell]] = defaultdict(list)
-    for folder, cell in cells:
-        models = (info for arm in cell.arms for info in cell.models(arm).values())
+def _read(
+    studies: Iterable[tuple[RunFolder, StudyRecord]], wanted: Container[str]
+) -> Iterator[tuple[str, _Recorded]]:
+    """The episodes of the studies in which some model's cache is billed."""
+    by_folder: dict[RunFolder, list[StudyRecord]] = defaultdict(list)
+    for folder, study in studies:
+        models = (info for arm in study.arms for info in study.models(arm).values())
         if any(info.prices and info.prices.bills_cache for info in models):
-            by_folder[folder].append(cell)
+            by_folder[folder].append(study)
     # Of an episode that two folders hold, the tables have the first's. So that comes last, and overrules.
     for folder, billed in reversed(by_folder.items()):
         stored = {
             record["key"]: record.get("caching") for record in folder.records() if record["key"] in wanted
         }
         read_journal = lru_cache(1)(folder.read_journal)  # a task's arms share one, and come in a row
-        for cell in billed:
-            for task, trial, arm in cell.slots():
-                key = cell.episode_key(task, trial, arm)
+        for study in billed:
+            for task, trial, arm in study.slots():
+                key = study.episode_key(task, trial, arm)
                 if key not in stored:
                     continue
                 if (caching := stored[key]) is not None:
-                    yield key, _Recorded(cell, arm, {name: CacheUse(**use) for name, use in caching.items()})
-                elif trace := read_journal(cell.unit_key(task, trial)).get("trace", key, Trace):
-                    prices = {name: info.prices for name, info in cell.models(arm).items()}
-                    yield key, _Recorded(cell, arm, price_trace(trace, prices).caching)
+                    yield key, _Recorded(study, arm, {name: CacheUse(**use) for name, use in caching.items()})
+                elif trace := read_journal(study.unit_key(task, trial)).get("trace", key, Trace):
+                    prices = {name: info.prices for name, info in study.models(arm).items()}
+                    yield key, _Recorded(study, arm, price_trace(trace, prices).caching)

@@ -18,7 +18,7 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.pricing import Prices, weighted_tokens
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.schema import Cell, Trace
+from context_trials.harness.store.schema import StudyRecord, Trace
 
 GROUP = ["model", "suite", "condition"]  # episodes are compared only within one of these
 ARM = [*GROUP, "arm"]
@@ -72,7 +72,7 @@ MEASURES = ("success", "score")
 
 class StoredTrace(NamedTuple):
     folder: RunFolder
-    cell: Cell
+    study: StudyRecord
     journal: Journal
     trace: Trace
 
@@ -87,7 +87,7 @@ class Group:
     """Episodes are compared only within one of these. The task is the unit: its trials are averaged first."""
 
     episodes: pd.DataFrame
-    cells: Sequence[tuple[RunFolder, Cell]] = ()  # empty for a CSV
+    studies: Sequence[tuple[RunFolder, StudyRecord]] = ()  # empty for a CSV
     prices: Prices | None = None  # of the model under test, if the episodes were repriced
     order: Sequence[str] = ()  # of the tasks, by default as they come
     # The decision, the figures and the episodes' pages read the same journals. A report's groups share this.
@@ -182,7 +182,7 @@ class Group:
         if self.design.looks > 1:  # stop_early gives the arms different tasks on purpose
             expected[:] = 0
         for place, arm in enumerate(rows.index):
-            if planned := [task for _, cell in self.cells if arm in cell.arms for task in cell.tasks]:
+            if planned := [task for _, study in self.studies if arm in study.arms for task in study.tasks]:
                 expected[place, ~self.tasks.isin(planned)] = 0
         expected = np.maximum(expected, rows.to_numpy())
         shares = (expected - scored.to_numpy()) / np.maximum(expected, 1)
@@ -208,28 +208,28 @@ class Group:
 
     @cached_property
     def _steps_reached(self) -> dict[str, int]:
-        records = (record for folder in {folder for folder, _ in self.cells} for record in folder.records())
+        records = (record for folder in {folder for folder, _ in self.studies} for record in folder.records())
         return {record["key"]: sum(step["reached"] for step in record["steps"]) for record in records}
 
     def find_trace(self, row: Mapping[Any, Any]) -> StoredTrace | None:
         """Of a row of the episodes. None if it is from a CSV, or its journal is damaged."""
-        for folder, cell in self.cells:
-            if row["task"] in cell.tasks:
-                journal = self.read_journal(folder, cell.unit_key(row["task"], row["trial"]))
+        for folder, study in self.studies:
+            if row["task"] in study.tasks:
+                journal = self.read_journal(folder, study.unit_key(row["task"], row["trial"]))
                 if trace := journal.get("trace", row["episode"], Trace):
-                    return StoredTrace(folder, cell, journal, trace)
+                    return StoredTrace(folder, study, journal, trace)
         return None
 
     def _cost_of_first(self, steps: int, row: Mapping[Any, Any]) -> float:
         """NaN if the episode's calls are not at hand."""
         if (stored := self.find_trace(row)) is None:
             return np.nan
-        cell, trace = stored.cell, stored.trace
+        study, trace = stored.study, stored.trace
         # A merge may have renamed the arm.
         arm = next(
-            arm for arm in cell.arms if cell.episode_key(row["task"], row["trial"], arm) == row["episode"]
+            arm for arm in study.arms if study.episode_key(row["task"], row["trial"], arm) == row["episode"]
         )
-        prices = {name: info.prices for name, info in cell.models(arm).items()}
+        prices = {name: info.prices for name, info in study.models(arm).items()}
         if self.prices:
             prices[None] = self.prices
         bill = price_trace(replace(trace, calls=[call for call in trace.calls if call.step < steps]), prices)

@@ -44,15 +44,15 @@ class Repricing:
         """The model under test takes the new prices. A helper model keeps its own."""
         wanted, priced = set(episodes["episode"]), {}
         read_journal = lru_cache(1)(folder.read_journal)  # a task's arms share one, and come in a row
-        for cell in folder.manifest.cells:
-            for task, trial, arm in cell.slots():
-                key = cell.episode_key(task, trial, arm)
+        for study in folder.manifest.studies:
+            for task, trial, arm in study.slots():
+                key = study.episode_key(task, trial, arm)
                 if key not in wanted:
                     continue
-                trace = read_journal(cell.unit_key(task, trial)).get("trace", key, Trace)
+                trace = read_journal(study.unit_key(task, trial)).get("trace", key, Trace)
                 if trace is None:
                     raise BadInput(f"--price-as: {folder.path} has lost the calls of {arm} on {task}")
-                own = {name: info.prices for name, info in cell.models(arm).items()}
+                own = {name: info.prices for name, info in study.models(arm).items()}
                 total = price_trace(trace, own | {None: self.prices})
                 priced[key] = total.cost_usd, total.priced.cache_read, total.priced.cache_write
                 self.caching.setdefault(key, total.caching)

@@ -15,7 +15,7 @@ from context_trials.harness.analysis.tables import planned_episodes, read_tables
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.lines import TORN
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, dump
+from context_trials.harness.store.schema import StudyRecord, dump
 
 Names = tuple[str, ...]  # of a group: its model, suite and condition
 MERGE_COLUMNS = ["_source", "_arm", "_prices"]  # dropped after the merge
@@ -26,7 +26,7 @@ class Sources:
     paths: list[Path]
     episodes: pd.DataFrame = field(default_factory=pd.DataFrame)
     notes: list[str] = field(default_factory=list)
-    cells: dict[Names, list[tuple[RunFolder, Cell]]] = field(default_factory=dict)
+    studies: dict[Names, list[tuple[RunFolder, StudyRecord]]] = field(default_factory=dict)
 
 
 def read_sources(
@@ -51,8 +51,8 @@ def read_sources(
     if not every_hit:
         # Only now, so that arms from different folders get one share. A CSV file has its costs already.
         from_folders = episodes["episode"].where(episodes["_arm"] != "", "")
-        cells = (pair for pairs in sources.cells.values() for pair in pairs)
-        shared = with_cache_shares(episodes.assign(episode=from_folders), cells, repricing)
+        studies = (pair for pairs in sources.studies.values() for pair in pairs)
+        shared = with_cache_shares(episodes.assign(episode=from_folders), studies, repricing)
         episodes = shared.assign(episode=episodes["episode"])
     sources.episodes = episodes.drop(columns=MERGE_COLUMNS)
     return sources
@@ -69,7 +69,7 @@ def _read(path: Path, sources: Sources, repricing: Repricing | None) -> pd.DataF
 
 
 def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) -> pd.DataFrame:
-    episodes, cells = read_tables(folder, with_steps=False, every_hit=True)[0], folder.manifest.cells
+    episodes, studies = read_tables(folder, with_steps=False, every_hit=True)[0], folder.manifest.studies
     if episodes.empty:
         raise BadInput(f"{folder.path} has no finished episode yet. The command that began it continues it")
     if repricing:
@@ -82,10 +82,10 @@ def _read_run(folder: RunFolder, sources: Sources, repricing: Repricing | None) 
             f"{folder.path} is unfinished: it has {len(episodes):,} of {planned:,} episodes."
         )
     arms = []
-    for cell in cells:
-        sources.cells.setdefault(cell.names, []).append((folder, cell))
-        prices = "" if repricing else repr(cell.info.prices)
-        arms += [(*cell.names, name, arm.hash, prices) for name, arm in cell.arms.items()]
+    for study in studies:
+        sources.studies.setdefault(study.names, []).append((folder, study))
+        prices = "" if repricing else repr(study.info.prices)
+        arms += [(*study.names, name, arm.hash, prices) for name, arm in study.arms.items()]
     return episodes.merge(pd.DataFrame(arms, columns=[*ARM, *MERGE_COLUMNS[1:]]), "left", ARM)
 
 
@@ -96,12 +96,12 @@ def _check_comparable(names: Names, group: pd.DataFrame, sources: Sources) -> No
             places = " and ".join(dict.fromkeys(str(sources.paths[i]) for i in kinds["_source"][:2]))
             raise BadInput(f"cannot pair the episodes of {places} ({group_title(names)}): {why}")
 
-    cells = [cell for _, cell in sources.cells.get(names, ())]
-    refuse(group, "limits_hash", f"{_what_differs(cells)}. Report them one at a time")
+    studies = [study for _, study in sources.studies.get(names, ())]
+    refuse(group, "limits_hash", f"{_what_differs(studies)}. Report them one at a time")
     hashed = group.loc[group["task_hash"] != "", ["task", "task_hash", "_source"]]
     for task in hashed.drop_duplicates(["task", "task_hash"]).loc[lambda t: t["task"].duplicated(), "task"]:
         refuse(hashed[hashed["task"] == task], "task_hash", f"the text of the task {task!r} differs")
-    for first, second in combinations(cells, 2):
+    for first, second in combinations(studies, 2):
         if _graded_differently(first, second):
             why = "their checks, graders or tools differ. Run both again, which regrades with no model call"
             if {arm.hash for arm in first.arms.values()} & {arm.hash for arm in second.arms.values()}:
@@ -115,18 +115,18 @@ def _check_comparable(names: Names, group: pd.DataFrame, sources: Sources) -> No
         )
 
 
-def _graded_differently(first: Cell, second: Cell) -> bool:
+def _graded_differently(first: StudyRecord, second: StudyRecord) -> bool:
     same_seed = (task for task, seed in first.seeds.items() if second.seeds.get(task) == seed)
     return any(first.contents[task] != second.contents[task] for task in same_seed)
 
 
-def _what_differs(cells: Sequence[Cell]) -> str:
-    for other in cells[1:]:
-        if other.loop != cells[0].loop:
+def _what_differs(studies: Sequence[StudyRecord]) -> str:
+    for other in studies[1:]:
+        if other.loop != studies[0].loop:
             return "different versions graded them, until the older one is run again from its journal"
-        if other.info.hash != cells[0].info.hash:
+        if other.info.hash != studies[0].info.hash:
             return "the model's settings differ"
-        first, second = dump(cells[0].terms, whole=True), dump(other.terms, whole=True)
+        first, second = dump(studies[0].settings, whole=True), dump(other.settings, whole=True)
         for name in (name for name in first if first[name] != second[name]):
             return f"{name} is {first[name]!r:.40} in one and {second[name]!r:.40} in the other"
     return "their limits, model settings, sandbox or tools differ"

@@ -16,7 +16,7 @@ from context_trials.harness.analysis.groups import Group
 from context_trials.harness.analysis.looks import Design
 from context_trials.harness.analysis.tables import read_tables, rows_of
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Stopping
+from context_trials.harness.store.schema import Stopping, StudyRecord
 
 MIN_CHANCE = 0.05  # an arm runs on while it has this chance of being picked by the last look
 MIN_IDLE_TASKS = 20  # that a strategy gets in which to act
@@ -31,29 +31,31 @@ UNLIKELY = "unlikely"
 NOT_NEEDED = "not_needed"
 
 
-def with_stopping(folder: RunFolder, cells: Sequence[Cell]) -> list[Cell]:
-    """Each cell with how far its arms should run, given the episodes in the folder."""
+def with_stopping(folder: RunFolder, studies: Sequence[StudyRecord]) -> list[StudyRecord]:
+    """Each study with how far its arms should run, given the episodes in the folder."""
     # The whole plan is read, since an earlier launch may have gone further than the manifest says.
-    whole = [cell.in_full() for cell in cells if cell.stopping]
+    whole = [study.in_full() for study in studies if study.stopping]
     if not whole:
-        return list(cells)
-    episodes = read_tables(folder, with_steps=False, cells=whole, every_hit=True)[0]
-    return [_planned(folder, cell, rows_of(cell, episodes)) if cell.stopping else cell for cell in cells]
+        return list(studies)
+    episodes = read_tables(folder, with_steps=False, studies=whole, every_hit=True)[0]
+    return [
+        _planned(folder, study, rows_of(study, episodes)) if study.stopping else study for study in studies
+    ]
 
 
-def _planned(folder: RunFolder, cell: Cell, episodes: pd.DataFrame) -> Cell:
-    assert cell.stopping
-    design = Design(len(cell.tasks), cell.stopping.looks)
+def _planned(folder: RunFolder, study: StudyRecord, episodes: pd.DataFrame) -> StudyRecord:
+    assert study.stopping
+    design = Design(len(study.tasks), study.stopping.looks)
     # The cache shares are those of the first look, so that later episodes cannot change what a look decided.
-    first = episodes.loc[episodes["task"].isin(cell.order()[: design.next_look(0)]), "episode"]
-    episodes = with_cache_shares(episodes, [(folder, cell.in_full())], measured_on=set(first))
-    complete = episodes.groupby(["arm", "task"])["trial"].transform("size") == cell.trials
-    group = Group(episodes[complete], [(folder, cell.in_full())], order=cell.order())
-    results = TaskResults.of(group, None, cell.margin, cell.measure)
-    if results is None or len(results.outcomes) < len(cell.arms):
-        first_look = dict.fromkeys(cell.arms, design.next_look(0))
-        return replace(cell, stopping=Stopping(design.looks, first_look, method=METHOD))
-    return replace(cell, stopping=follow_rule(results))
+    first = episodes.loc[episodes["task"].isin(study.order()[: design.next_look(0)]), "episode"]
+    episodes = with_cache_shares(episodes, [(folder, study.in_full())], measured_on=set(first))
+    complete = episodes.groupby(["arm", "task"])["trial"].transform("size") == study.trials
+    group = Group(episodes[complete], [(folder, study.in_full())], order=study.order())
+    results = TaskResults.of(group, None, study.margin, study.measure)
+    if results is None or len(results.outcomes) < len(study.arms):
+        first_look = dict.fromkeys(study.arms, design.next_look(0))
+        return replace(study, stopping=Stopping(design.looks, first_look, method=METHOD))
+    return replace(study, stopping=follow_rule(results))
 
 
 def follow_rule(results: TaskResults) -> Stopping:

@@ -15,7 +15,7 @@ from context_trials.harness.analysis.looks import DESIGN_COLUMNS, Design, critic
 from context_trials.harness.core.files import lines
 from context_trials.harness.core.settings import digest
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Probed
+from context_trials.harness.store.schema import Probed, StudyRecord
 
 BOARD_NAMES = ["model", "suite", "condition", "arm", "strategy", "window"]
 MEASURES = [
@@ -42,30 +42,30 @@ def read_episodes(folder: RunFolder) -> pd.DataFrame:
 
 
 def planned_episodes(folder: RunFolder) -> int:
-    return sum(cell.planned for cell in folder.manifest.cells)
+    return sum(study.planned for study in folder.manifest.studies)
 
 
-def rows_of(cell: Cell, table: pd.DataFrame) -> pd.DataFrame:
-    return table[(table[NAMES[:3]] == list(cell.names)).all(axis="columns")]
+def rows_of(study: StudyRecord, table: pd.DataFrame) -> pd.DataFrame:
+    return table[(table[NAMES[:3]] == list(study.names)).all(axis="columns")]
 
 
 def run_tables(folder: RunFolder, every_hit: bool = False) -> dict[str, pd.DataFrame]:
     episodes, steps = read_tables(folder, every_hit=every_hit)
     tables = {"episodes": episodes, "steps": steps, "leaderboard": leaderboard(episodes)}
-    if any(cell.probed for cell in folder.manifest.cells):
+    if any(study.probed for study in folder.manifest.studies):
         tables["probes"] = named_probes(episodes, [folder])
-    if any(cell.stopping for cell in folder.manifest.cells):
-        tables["stopping"] = stopping_table(folder.manifest.cells)
+    if any(study.stopping for study in folder.manifest.studies):
+        tables["stopping"] = stopping_table(folder.manifest.studies)
     return tables
 
 
-def stopping_table(cells: Iterable[Cell]) -> pd.DataFrame:
+def stopping_table(studies: Iterable[StudyRecord]) -> pd.DataFrame:
     """A row for each arm of a study with `stop_early`. It has a reason if it was dropped."""
     rows = [
-        (*cell.names, arm, stopping.tasks[arm], len(cell.tasks), stopping.explain(arm))
-        for cell in cells
-        if (stopping := cell.stopping)
-        for arm in cell.arms
+        (*study.names, arm, stopping.tasks[arm], len(study.tasks), stopping.explain(arm))
+        for study in studies
+        if (stopping := study.stopping)
+        for arm in study.arms
     ]
     return pd.DataFrame(rows, columns=[*NAMES[:3], "arm", "tasks", "planned_tasks", "reason"])
 
@@ -115,14 +115,17 @@ def csv_text(table: pd.DataFrame) -> str:
 
 
 def read_tables(
-    folder: RunFolder, with_steps: bool = True, cells: Sequence[Cell] | None = None, every_hit: bool = False
+    folder: RunFolder,
+    with_steps: bool = True,
+    studies: Sequence[StudyRecord] | None = None,
+    every_hit: bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The episodes of the folder's plan, or of these cells, in the plan's order, and their steps.
+    """The episodes of the folder's plan, or of these studies, in the plan's order, and their steps.
 
     `every_hit` leaves the costs as they are recorded, with every possible cache hit.
     """
-    if cells is None:
-        cells = folder.manifest.cells  # first, since reading it checks the folder
+    if studies is None:
+        studies = folder.manifest.studies  # first, since reading it checks the folder
     # Each record is cut down to tuples as it is read: as dictionaries, a large run would take gigabytes.
     kept = {
         record["key"]: (
@@ -134,7 +137,7 @@ def read_tables(
         for record in folder.records()
     }
     rows, steps, labels = [], [], []
-    for key, names, hashes, design in _planned(cells):
+    for key, names, hashes, design in _planned(studies):
         if key in kept:
             measures, commit, columns, outcomes = kept[key]
             rows.append((*names, *measures, *hashes, commit, key))
@@ -152,24 +155,24 @@ def read_tables(
     for name in ("reached", "checked", "passed", "check_status"):
         step_table[name] = step_table[name].astype("Int64")
     if not every_hit:
-        episodes = with_cache_shares(episodes, ((folder, cell) for cell in cells))
+        episodes = with_cache_shares(episodes, ((folder, study) for study in studies))
     return episodes, step_table
 
 
 def _planned(
-    cells: Sequence[Cell],
+    studies: Sequence[StudyRecord],
 ) -> Iterator[tuple[str, tuple[object, ...], tuple[str, ...], dict[str, int]]]:
-    for cell in cells:
+    for study in studies:
         design = {}
-        if cell.stopping:
-            design = dict(zip(DESIGN_COLUMNS, (len(cell.tasks), cell.stopping.looks), strict=True))
-        tasks = digest(*cell.tasks.values())
-        configs = {name: digest(cell.hash, arm.hash, tasks) for name, arm in cell.arms.items()}
-        for task, trial, name in cell.slots():
-            arm = cell.arms[name]
-            names = *cell.names, task, trial, name, arm.strategy, arm.window
-            hashes = cell.tasks[task], cell.limits_hash, configs[name]
-            yield cell.episode_key(task, trial, name), names, hashes, design
+        if study.stopping:
+            design = dict(zip(DESIGN_COLUMNS, (len(study.tasks), study.stopping.looks), strict=True))
+        tasks = digest(*study.tasks.values())
+        configs = {name: digest(study.hash, arm.hash, tasks) for name, arm in study.arms.items()}
+        for task, trial, name in study.slots():
+            arm = study.arms[name]
+            names = *study.names, task, trial, name, arm.strategy, arm.window
+            hashes = study.tasks[task], study.limits_hash, configs[name]
+            yield study.episode_key(task, trial, name), names, hashes, design
 
 
 def leaderboard(episodes: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.core.task import Step, Task
 from context_trials.harness.core.tool import Tool, schema
-from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.journal import Journal
@@ -132,17 +132,17 @@ def play(strategy: Strategy | list[Strategy], scenario: Scenario) -> tuple[Episo
     )
     emit = Tool("emit", "Print words.", _emit, schema(words="integer", padding="string?"))
     task = Task("contract", steps, tools=(), catalogue=(Tool("spare", "Unused.", _emit, emit.parameters),))
-    world, terms = (
-        World(task, Host(), (emit,)),
+    prepared, settings = (
+        PreparedTask(task, Host(), (emit,)),
         EpisodeSettings(system_prompt=SYSTEM, pin_first=scenario.pin_first),
     )
     model = RandomModel(scenario)
     names = [None, *(name for layer in stack for name in layer.helper_models())]
     models = Models(dict.fromkeys(names, model), dict.fromkeys(names, model.prepare()))
     job = EpisodeSpec(
-        "contract", world.outline(terms), 0, terms, ArmRecord("", scenario.window, "", ()), stack
+        "contract", prepared.outline(settings), 0, settings, ArmRecord("", scenario.window, "", ()), stack
     )
-    return run_episode(job, models, world, Journal())
+    return run_episode(job, models, prepared, Journal())
 
 
 class StrategyContract:

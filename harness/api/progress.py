@@ -6,7 +6,7 @@ import time
 from tqdm import tqdm
 
 from context_trials.harness.core.notices import ProgressLines, notify
-from context_trials.harness.store.schema import Cell, Episode
+from context_trials.harness.store.schema import Episode, StudyRecord
 from context_trials.harness.study.pool import Observer
 
 BAR = "{bar:30} {n_fmt}/{total_fmt} episodes, {elapsed}{postfix}"
@@ -24,14 +24,14 @@ class Progress(Observer):
         self.bar = tqdm(total=episodes, initial=recorded, bar_format=BAR, leave=in_notebook, disable=hidden)
 
     def finished(
-        self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float, share: float
+        self, study: StudyRecord, task: str, arm: str, episode: Episode, spent_usd: float, share: float
     ) -> None:
         if episode.stop_reason in ("error", "rejected", "strategy_error"):
             self.bar.clear()
             notify(f"{episode.stop_reason}: {arm} on {task}: {episode.detail}")
         self.done += 1
         left = round((time.monotonic() - self.start) * (1 - share) / share)
-        spend = f"${spent_usd:.2f} spent" if cell.info.prices else "no price known"
+        spend = f"${spent_usd:.2f} spent" if study.info.prices else "no price known"
         self.bar.update()
         self._show(self.lines, f"about {_duration(left)} left, {spend}")
 
@@ -46,7 +46,7 @@ class Progress(Observer):
         if self.bar.disable:
             lines.show(f"{self.done}/{self.total} episodes, {status}")
 
-    def replanned(self, before: Cell, after: Cell) -> None:
+    def replanned(self, before: StudyRecord, after: StudyRecord) -> None:
         if not (before.stopping and after.stopping):
             return
         for arm in after.arms:

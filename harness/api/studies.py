@@ -12,7 +12,7 @@ from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.notices import dollars, first_few, notify
 from context_trials.harness.core.process import stopping
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.store.schema import StudyRecord
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import Plan, Study, make_plans
 from context_trials.harness.study.pool import Observer, WorkerPool
@@ -25,7 +25,7 @@ BUDGET_ROOM = 1.25  # a suggested budget, over the cost that the finished episod
 @dataclass(frozen=True)
 class Outcome:
     folder: Path
-    cells: Sequence[Cell]
+    studies: Sequence[StudyRecord]
     errors: int
     spent_usd: float  # by every launch into the folder
     halted: str = ""  # why the run stopped before its end
@@ -57,39 +57,39 @@ def run_studies(
     folder = RunFolder(out)
     identities = Identities(folder)
     plans = make_plans(studies, identities, budget_usd)
-    cells, launch = [plan.cell for plan in plans], this_launch(overrides)
-    earlier = folder.cells
+    records, launch = [plan.study for plan in plans], this_launch(overrides)
+    earlier = folder.studies
     observer = observer or Observer()
 
-    def replan() -> list[Cell]:
-        nonlocal cells
-        before, cells = cells, with_stopping(folder, cells)
-        folder.record_stopping(cells)
-        for old, new in zip(before, cells, strict=True):
+    def replan() -> list[StudyRecord]:
+        nonlocal records
+        before, records = records, with_stopping(folder, records)
+        folder.record_stopping(records)
+        for old, new in zip(before, records, strict=True):
             observer.replanned(old, new)
-        return cells
+        return records
 
     with (
         (executor or Executor()).started(plans, concurrency) as (run_unit, threads),
-        folder.launched(launch, cells, identities.names.upgrade),
+        folder.launched(launch, records, identities.names.upgrade),
     ):
-        _name_dropped_arms(earlier, folder.manifest.cells)
+        _name_dropped_arms(earlier, folder.manifest.studies)
         pool = WorkerPool(folder, run_unit, budget_usd, observer, launch.commit)
         pool.work(plans, threads, replan)
         try:
             if pool.halted:  # its last episodes may have completed a look
                 replan()
             write_tables(folder)
-            for study, cell in zip(studies, cells, strict=True):
-                study.suite.export(folder, cell)
+            for study, record in zip(studies, records, strict=True):
+                study.suite.export(folder, record)
         except Halt as halt:  # the disk is full
             pool.halted = pool.halted or str(halt)
     if pool.suggested_budget_usd:
-        _add_what_is_left(pool, plans, cells)
+        _add_what_is_left(pool, plans, records)
     damage = tuple(dict.fromkeys(folder.damage))
     return Outcome(
         folder.path,
-        cells,
+        records,
         pool.errors,
         folder.spent_usd,
         pool.halted,
@@ -100,11 +100,11 @@ def run_studies(
     )
 
 
-def _add_what_is_left(pool: WorkerPool, plans: Sequence[Plan], cells: Sequence[Cell]) -> None:
+def _add_what_is_left(pool: WorkerPool, plans: Sequence[Plan], studies: Sequence[StudyRecord]) -> None:
     """After the budget has stopped a run: how far it got, and a budget that would probably finish it."""
-    current = [replace(plan, cell=cell) for plan, cell in zip(plans, cells, strict=True)]
+    current = [replace(plan, study=study) for plan, study in zip(plans, studies, strict=True)]
     left = sum(len(part.arms) for parts in backlog(pool.folder, current).values() for part in parts)
-    planned, spent = sum(cell.planned for cell in cells), pool.folder.spent_usd
+    planned, spent = sum(study.planned for study in studies), pool.folder.spent_usd
     pool.halted += f". Every reply is kept. {planned - left:,} of {planned:,} episodes are finished"
     if left < planned:
         rest = spent * left / (planned - left)
@@ -112,9 +112,9 @@ def _add_what_is_left(pool: WorkerPool, plans: Sequence[Plan], cells: Sequence[C
         pool.suggested_budget_usd = max(pool.suggested_budget_usd, math.ceil(BUDGET_ROOM * (spent + rest)))
 
 
-def _name_dropped_arms(earlier: Sequence[Cell], now: Sequence[Cell]) -> None:
-    kept = {arm for cell in now for arm in cell.arms}
-    if dropped := [*dict.fromkeys(arm for cell in earlier for arm in cell.arms if arm not in kept)]:
+def _name_dropped_arms(earlier: Sequence[StudyRecord], now: Sequence[StudyRecord]) -> None:
+    kept = {arm for study in now for arm in study.arms}
+    if dropped := [*dict.fromkeys(arm for study in earlier for arm in study.arms if arm not in kept)]:
         notify(
             f"These arms are out of date and leave the tables: {first_few(dropped, 8)}. Their replies stay "
             "in the folder: name them in the command to bring them back."

@@ -119,10 +119,10 @@ def _refuse_links(study: Path, itself: bool = False) -> None:
 
 def _check_publishable(folder: RunFolder) -> None:
     episodes = read_episodes(folder)
-    for cell in folder.manifest.cells:
-        if str(cell.config.get("model", {}).get("_target_")) not in REAL_MODELS:
-            raise Mismatch(f"{cell.model} is neither a hosted nor a local model, so it may be scripted")
-        if (seed := cell.config.get("tasks", {}).get("seed")) in TUNING_SEEDS:
+    for study in folder.manifest.studies:
+        if str(study.config.get("model", {}).get("_target_")) not in REAL_MODELS:
+            raise Mismatch(f"{study.model} is neither a hosted nor a local model, so it may be scripted")
+        if (seed := study.config.get("tasks", {}).get("seed")) in TUNING_SEEDS:
             raise Mismatch(f"the suites were tuned with tasks.seed={seed}: publish on another seed")
     planned = planned_episodes(folder)
     if missing := planned - int((episodes["stop_reason"] != "error").sum()):

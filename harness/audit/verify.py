@@ -16,7 +16,7 @@ from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.episode.run import LOOP_VERSION, EpisodeSpec
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.schema import Cell, Episode, Outline, Stopping, Trace, load
+from context_trials.harness.store.schema import Episode, Outline, Stopping, StudyRecord, Trace, load
 
 
 @dataclass
@@ -41,14 +41,14 @@ class Verified:
 def verify(path: Path | str, build: Build = built_in) -> Verified:
     """Raises `Mismatch` at the first thing that does not agree, and `BadInput` if it is no run folder."""
     folder, done = RunFolder(path), Verified()
-    cells = folder.manifest.cells
+    studies = folder.manifest.studies
     try:
         records = {record["key"]: load(Episode, record) for record in folder.records()}
         _ = folder.spent_usd  # reading the payments checks them
         _check_undamaged(folder)
         unread = folder.journal_units()
-        for cell in cells:
-            unread -= _check_cell(folder, cell, records, build, done)
+        for study in studies:
+            unread -= _check_study(folder, study, records, build, done)
         for unit in sorted(unread):
             folder.read_journal(unit)
         _check_undamaged(folder)
@@ -64,28 +64,28 @@ def verify(path: Path | str, build: Build = built_in) -> Verified:
     return done
 
 
-def _check_cell(
-    folder: RunFolder, cell: Cell, records: dict[str, Episode], build: Build, done: Verified
+def _check_study(
+    folder: RunFolder, study: StudyRecord, records: dict[str, Episode], build: Build, done: Verified
 ) -> set[str]:
     """Returns the journals that it read."""
     stacks: dict[str, Sequence[Strategy]] = {}
     unbuilt: dict[str, str] = {}
-    for name, arm in cell.arms.items():
+    for name, arm in study.arms.items():
         try:
-            if cell.loop > LOOP_VERSION:
+            if study.loop > LOOP_VERSION:
                 raise NotReplayed("a later version of the agent loop ran it")
             stacks[name] = rebuild(arm, build)
         except NotReplayed as why:
             unbuilt[name] = str(why)
     units: set[str] = set()
     read_journal = lru_cache(1)(folder.read_journal)  # a task's arms share one, and come in a row
-    for task, trial, name in cell.slots():
+    for task, trial, name in study.slots():
         done.planned += 1
-        if (episode := records.get(cell.episode_key(task, trial, name))) is None:
+        if (episode := records.get(study.episode_key(task, trial, name))) is None:
             continue
         done.episodes += 1
         try:
-            unit = cell.unit_key(task, trial)
+            unit = study.unit_key(task, trial)
             units.add(unit)
             journal = read_journal(unit)
             if episode.stop_reason == "error":
@@ -93,17 +93,19 @@ def _check_cell(
                 if episode.success is not None:
                     raise Mismatch("it ended in error, yet it is scored")
                 continue
-            trace, outline = _recorded(journal, episode, cell.tasks[task])
-            check_totals(episode, trace, journal, cell.models(name))
+            trace, outline = _recorded(journal, episode, study.tasks[task])
+            check_totals(episode, trace, journal, study.models(name))
             if name in unbuilt:
                 done.leave_out(name, unbuilt[name], episode)
             else:
-                arm = cell.arms[name]
-                job = EpisodeSpec(episode.key, outline, trial, cell.terms, arm, stacks[name], episode.commit)
+                arm = study.arms[name]
+                job = EpisodeSpec(
+                    episode.key, outline, trial, study.settings, arm, stacks[name], episode.commit
+                )
                 try:
-                    replay(job, cell.models(name), journal, episode, trace, cell.loop)
+                    replay(job, study.models(name), journal, episode, trace, study.loop)
                 except Mismatch as error:
-                    if cell.loop == LOOP_VERSION:
+                    if study.loop == LOOP_VERSION:
                         raise
                     done.leave_out(name, f"an earlier version ran it. On {task}, {error}", episode)
                     continue
@@ -118,14 +120,14 @@ def _check_cell(
 
 def _check_stopping(folder: RunFolder, done: Verified) -> None:
     """A study that stopped anywhere but where the rule says could have chosen its result."""
-    cells = folder.manifest.cells
-    for cell, rebuilt in zip(cells, with_stopping(folder, cells), strict=True):
-        if cell.stopping and rebuilt.stopping:
-            if cell.stopping.method != rebuilt.stopping.method:
+    studies = folder.manifest.studies
+    for study, rebuilt in zip(studies, with_stopping(folder, studies), strict=True):
+        if study.stopping and rebuilt.stopping:
+            if study.stopping.method != rebuilt.stopping.method:
                 done.unchecked_stops = True
                 continue
-            for arm in cell.arms:
-                recorded, right = (_describe(one, arm) for one in (cell.stopping, rebuilt.stopping))
+            for arm in study.arms:
+                recorded, right = (_describe(one, arm) for one in (study.stopping, rebuilt.stopping))
                 if recorded != right:
                     raise Mismatch(f"stop_early gave {arm} {recorded}, but the episodes call for {right}")
 

@@ -43,7 +43,7 @@ def _check(point: Point, list_all: bool) -> bool:
 def _verdicts(selection: Selection, sandbox: Sandbox, threads: int) -> list[TaskVerdict]:
     checker, progress, verdicts = TaskChecker(sandbox), ProgressLines(), []
     with workers(threads) as pool:
-        for future in [pool.submit(checker.check, checker.world(task)) for task in selection.tasks]:
+        for future in [pool.submit(checker.check, checker.prepared(task)) for task in selection.tasks]:
             verdicts.append(awaited(future))
             progress.show(f"Checked {len(verdicts)} of {len(selection.tasks)} tasks")
     return verdicts

@@ -45,20 +45,20 @@ def dry_run(request: RunRequest) -> None:
         say("A model has no price, so its calls are not counted in dollars. If they are billed, set one.")
     if request.options.stop_early:
         say("That is for every arm on every task. stop_early spends less whenever it can drop an arm.")
-    if cap := forecasts[0].cell.terms.episode_budget_usd:
+    if cap := forecasts[0].study.settings.episode_budget_usd:
         say(f"episode_budget_usd ends each episode at {dollars(cap)}.")
     if budget is not None:
         for line in _budget_lines(forecasts, folder, budget):
             say(line)
     say(f"{sum(sum(one.due.values()) for one in forecasts):,} episodes to run, into {request.out}.")
     for one in forecasts:
-        cell = one.cell
-        say(f"\n{group_title(cell.names)}: {len(cell.tasks)} tasks x {cell.trials} trials")
+        record = one.study
+        say(f"\n{group_title(record.names)}: {len(record.tasks)} tasks x {record.trials} trials")
         print_table(_table(one))
         say_wrapped(*_assumptions(one), *_pilot_lines(one, folder))
     if any(one.expected_usd is None and one.estimate.workloads for one in forecasts):
         say_wrapped("", METHOD)
-        if any(len(one.cell.tasks) > 8 and not one.pilot_units for one in forecasts):
+        if any(len(one.study.tasks) > 8 and not one.pilot_units for one in forecasts):
             say("For a closer estimate, first run a pilot into the same folder: add tasks.limit=8.")
 
 
@@ -80,10 +80,10 @@ def _headline(forecasts: Sequence[Forecast], priced: bool) -> str:
 
 
 def _budget_lines(forecasts: Sequence[Forecast], folder: RunFolder, budget: float) -> list[str]:
-    cells = [one.cell for one in forecasts]
-    if not any(info.prices for cell in cells for arm in cell.arms for info in cell.models(arm).values()):
+    studies = [one.study for one in forecasts]
+    if not any(info.prices for study in studies for arm in study.arms for info in study.models(arm).values()):
         return []
-    spent = folder.spent_usd + sum(payment["usd"] for payment in folder.late_payments(cells))
+    spent = folder.spent_usd + sum(payment["usd"] for payment in folder.late_payments(studies))
     left = max(0, Budget(budget, lambda: spent, folder.path).left_usd)
     lines = [f"budget_usd stops the run after {dollars(left)} more."]
     likely = sum(
@@ -104,7 +104,7 @@ def _assumptions(one: Forecast) -> list[str]:
     turns, start, result = (
         _rough(fmean(getattr(w, name) for w in works)) for name in ("turns", "start", "result")
     )
-    output = _rough(fmean(min(work.output, one.cell.info.max_output_tokens) for work in works))
+    output = _rough(fmean(min(work.output, one.study.info.max_output_tokens) for work in works))
     line = f"Assumed: {', or '.join(dict.fromkeys(work.reason for work in works))}"
     if any(work.turns > 1 for work in works):
         line += f". An episode starts at {start} tokens, and each of its {turns} turns brings {result}"
@@ -120,7 +120,7 @@ def _assumptions(one: Forecast) -> list[str]:
 def _table(one: Forecast) -> Listing:
     """With a pilot's figure for all arms together, the assumed ones for each are left out."""
     header, rows = ["arm", "window", "to run", "input tokens", "estimate", "at most"], []
-    for name, arm in one.cell.arms.items():
+    for name, arm in one.study.arms.items():
         alone, bound = one.estimate.alone[name], one.max_usd[name]
         spend = ["-", "-"] if bound is None else [_rough_dollars(alone.usd), dollars(bound)]
         rows.append([name, f"{arm.window:,}", f"{one.due[name]:,}", _rough(alone.input_tokens), *spend])
@@ -137,7 +137,7 @@ def _pilot_lines(one: Forecast, folder: RunFolder) -> list[str]:
         lines.append(f"  Expected spend: {dollars(one.expected_usd)}.")
     episodes = read_episodes(folder)
     pilot = episodes[episodes["episode"].isin(one.pilot_episodes)]
-    detectable = detectable_difference(pilot, len(one.cell.tasks), len(one.due))
+    detectable = detectable_difference(pilot, len(one.study.tasks), len(one.due))
     if detectable is not None:
         size = f"{detectable * 100:.0f} points" if detectable < 1 else "none, with so few tasks"
         lines.append(f"  Smallest difference in success that this study could detect: {size}.")

@@ -53,7 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     summarise(outcome)
     if outcome.halted or outcome.errors:
         folder = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
-        what = "episodes or their probes" if any(cell.probed for cell in outcome.cells) else "episodes"
+        what = "episodes or their probes" if any(study.probed for study in outcome.studies) else "episodes"
         why = f"Stopped: {outcome.halted}" if outcome.halted else f"{outcome.errors} {what} ended in error"
         if outcome.suggested_budget_usd:
             overrides = [text for text in overrides if not text.lstrip("+").startswith("budget_usd=")]

@@ -24,7 +24,7 @@ from context_trials.harness.report.listing import RUN_COLUMNS, leaderboard_listi
 from context_trials.harness.report.recording import open_episode
 from context_trials.harness.report.transcript import cuts_section
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.store.schema import StudyRecord
 
 MAX_EPISODES = 3  # a run this small is a first look, so each episode is described
 MAX_MISCOUNT = 0.1  # how far the provider's token count may be from ours before we say so
@@ -33,16 +33,18 @@ MAX_MISCOUNT = 0.1  # how far the provider's token count may be from ours before
 def summarise(outcome: Outcome) -> None:
     folder = RunFolder(outcome.folder)
     all_episodes, all_steps = read_tables(folder)
-    for section in decision_sections(list(_decisions(folder, outcome.cells, all_episodes)), standings=False):
+    for section in decision_sections(
+        list(_decisions(folder, outcome.studies, all_episodes)), standings=False
+    ):
         print_section(section)
-    for cell in outcome.cells:
-        episodes, steps = (rows_of(cell, table) for table in (all_episodes, all_steps))
+    for study in outcome.studies:
+        episodes, steps = (rows_of(study, table) for table in (all_episodes, all_steps))
         if len(episodes):
-            say(f"\n{group_title(cell.names)}")
+            say(f"\n{group_title(study.names)}")
             print_table(leaderboard_listing(leaderboard(episodes), RUN_COLUMNS))
-            for note in _notes(episodes, steps, cell.info.max_output_tokens):
+            for note in _notes(episodes, steps, study.info.max_output_tokens):
                 warn(f"Note: {note}")
-    probes = named_probes(all_episodes, [folder] if any(cell.probed for cell in outcome.cells) else [])
+    probes = named_probes(all_episodes, [folder] if any(study.probed for study in outcome.studies) else [])
     sections = (
         recovery_section(probes),
         survival_section(probes, all_episodes),
@@ -75,12 +77,14 @@ def _program() -> str:
     return "context-trials" if shutil.which("context-trials") else os.path.relpath(sys.argv[0])
 
 
-def _decisions(folder: RunFolder, launched: Sequence[Cell], episodes: pd.DataFrame) -> Iterator[Decision]:
-    names = {cell.names for cell in launched}
-    for cell in folder.manifest.cells:  # these have the arms of earlier launches too
-        if cell.names in names and len(rows := rows_of(cell, episodes)):
-            data = Group(rows, [(folder, cell)])
-            if decision := decide(data, None, cell.margin, cell.measure):
+def _decisions(
+    folder: RunFolder, launched: Sequence[StudyRecord], episodes: pd.DataFrame
+) -> Iterator[Decision]:
+    names = {study.names for study in launched}
+    for study in folder.manifest.studies:  # these have the arms of earlier launches too
+        if study.names in names and len(rows := rows_of(study, episodes)):
+            data = Group(rows, [(folder, study)])
+            if decision := decide(data, None, study.margin, study.measure):
                 yield decision
 
 

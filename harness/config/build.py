@@ -30,7 +30,7 @@ from context_trials.harness.study.plan import Arm, Study
 from context_trials.harness.study.unit import Executor
 
 T = TypeVar("T")
-TERMS = [term.name for term in fields(EpisodeSettings)]
+SETTINGS = [term.name for term in fields(EpisodeSettings)]
 SECTIONS_WITH_CLASSES = ("model", "strategy", "tasks", "agent", "sandbox", "executor")
 SECTIONS = (*SECTIONS_WITH_CLASSES, "prompts", "tools", "helpers", "sweep", "arms")
 ARM_KEYS = ("strategy", "window", "window_scale")
@@ -86,7 +86,7 @@ class Point:
 
     @property
     def options(self) -> Options:
-        return construct(Options, {k: v for k, v in self.config.items() if k not in (*TERMS, *SECTIONS)})
+        return construct(Options, {k: v for k, v in self.config.items() if k not in (*SETTINGS, *SECTIONS)})
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ def _study(point: Point, config: dict[str, Any], options: Options, models: dict[
         model=point.objects.get("model") or _model(config["model"], "model", models),
         suite=point.objects.get("tasks") or instantiate(config["tasks"], "tasks", Suite),
         arms=(),
-        terms=construct(EpisodeSettings, {key: config[key] for key in TERMS}),
+        settings=construct(EpisodeSettings, {key: config[key] for key in SETTINGS}),
         sandbox=instantiate(config["sandbox"], "sandbox", Sandbox),
         tools=[_tool(node, f"tools.{number}") for number, node in enumerate(config["tools"] or ())],
         agent=agent,

@@ -159,7 +159,7 @@ class AgentContext:
         return other
 
     def branch(self, meter: Meter, stack: Sequence[Strategy], window: int) -> "AgentContext":
-        """A copy under other terms. The strategies are not opened, so they must have nothing to place."""
+        """A copy under other settings. The strategies are not opened, so they must have nothing to place."""
         other = self.copy()
         other._meter, other._stack, other._own_stack = meter, stack, stack
         other.reserved = meter.lead.max_output_tokens

@@ -134,8 +134,8 @@ class Suite:
         """Slow work on the selected tasks that depends on the sandbox. All cheap checks have passed."""
         return Selection(self.name, tasks)
 
-    def export(self, folder: Any, cell: Any) -> None:
-        """Write files of the suite's own into the `RunFolder`, once the tables of this `Cell` are there."""
+    def export(self, folder: Any, study: Any) -> None:
+        """Write files of the suite's own into the `RunFolder`, once this study's tables are there."""
 
     def select(self, subject: Subject) -> list[Task]:
         """The tasks that `ids` and `limit` pick."""

@@ -66,7 +66,7 @@ class TaskKeys:
 
 
 @dataclass(frozen=True)
-class World:
+class PreparedTask:
     """A task, with the sandbox and the user's own tools."""
 
     task: Task
@@ -80,13 +80,13 @@ class World:
         extra = () if self.task.single_prompt else self.extra_tools
         return (*(TOOLS[name] for name in self.task.tools), *extra)
 
-    def outline(self, terms: EpisodeSettings) -> Outline:
+    def outline(self, settings: EpisodeSettings) -> Outline:
         task, keys = self.task, self.keys
         steps = zip_longest(task.steps, keys.grading)
         return Outline(
             task.hash,
             keys.workspace,
-            terms.system_prompt if task.system is None else task.system,
+            settings.system_prompt if task.system is None else task.system,
             tuple(
                 StepOutline(step.prompt, step.checked, step.needs, grading, step.new_conversation or None)
                 for step, grading in steps
@@ -96,8 +96,8 @@ class World:
             task.rules,
             task.documents,
             task.labels,
-            task.probes if terms.probes else None,
-            terms.probes or None,
+            task.probes if settings.probes else None,
+            settings.probes or None,
             keys.seed,
             keys.scripts or None,
             keys.scripts_hash,
@@ -114,7 +114,7 @@ class Timed:
 
 @dataclass
 class Environment:
-    world: World | None  # None in a replay, where every result must be in the journal
+    prepared: PreparedTask | None  # None in a replay, where every result must be in the journal
     journal: Journal
     outline: Outline
     path: str  # a hash of the actions so far
@@ -305,10 +305,10 @@ class Environment:
         return self._live.task.steps[step]
 
     @property
-    def _live(self) -> World:
-        if self.world is None:
+    def _live(self) -> PreparedTask:
+        if self.prepared is None:
             raise NotRecorded("a tool result or a grade is not in the journal")
-        return self.world
+        return self.prepared
 
 
 @dataclass

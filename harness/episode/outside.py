@@ -169,10 +169,10 @@ class OutsideLoop:
 
     @property
     def _installed(self) -> InstalledAgent:
-        world = self._environment.world
-        if world is None or world.agent is None:
+        prepared = self._environment.prepared
+        if prepared is None or prepared.agent is None:
             raise NotRecorded("the agent's session is not in the journal")
-        return world.agent
+        return prepared.agent
 
     def _play(self, step: StoredStep) -> Stop | None:
         try:

@@ -14,7 +14,7 @@ from context_trials.harness.context.meter import TURNS, Models
 from context_trials.harness.core.errors import Stop
 from context_trials.harness.core.matching import mentions, numbers_among
 from context_trials.harness.core.messages import Message
-from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.grading import searchable_text
 from context_trials.harness.episode.run import EpisodeSpec, start_episode, take_steps
 from context_trials.harness.store.journal import Journal
@@ -30,7 +30,7 @@ def due_probes(job: EpisodeSpec, episode: Episode, models: Models, journal: Jour
     With `probe_all`, every fact that has been through a cut is asked, removed or not. An episode with no cut
     is the control, and is asked after its last step.
     """
-    facts, probe_all = dict(job.outline.probes or {}), job.terms.probe_all
+    facts, probe_all = dict(job.outline.probes or {}), job.settings.probe_all
     if not facts or not (episode.reductions or probe_all) or episode.success is None:
         return
     steps = sum(step.reached for step in episode.steps)
@@ -74,16 +74,16 @@ def due_probes(job: EpisodeSpec, episode: Episode, models: Models, journal: Jour
 
 
 def ask_probe(
-    probe: Probed, job: EpisodeSpec, models: Models, world: World | None, journal: Journal
+    probe: Probed, job: EpisodeSpec, models: Models, prepared: PreparedTask | None, journal: Journal
 ) -> Probed:
     answer = (job.outline.probes or {})[probe.question]
-    with start_episode(job, models, world, journal) as (loop, environment):
+    with start_episode(job, models, prepared, journal) as (loop, environment):
         assert isinstance(loop, Loop)
         for _ in islice(take_steps(job, loop, environment), probe.step):
             pass
         meter = loop.meter
         meter.limits = replace(
-            job.terms,
+            job.settings,
             max_turns=sum(meter.purposes[name] for name in TURNS) + PROBE_TURNS,
             max_model_calls=meter.purposes.total() + PROBE_CALLS,
             episode_budget_usd=None,

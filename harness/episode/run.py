@@ -17,7 +17,7 @@ from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.strategy import Setup, Strategy, overrides
 from context_trials.harness.core.task import Grade
 from context_trials.harness.core.tool import UNSHOWN, Result, Tool, cap
-from context_trials.harness.episode.environment import Environment, World
+from context_trials.harness.episode.environment import Environment, PreparedTask
 from context_trials.harness.episode.git import JournalledGit
 from context_trials.harness.episode.git_actions import save_start_of_step
 from context_trials.harness.episode.grading import find_cause
@@ -41,28 +41,28 @@ class EpisodeSpec:
     key: str
     outline: Outline
     trial: int
-    terms: EpisodeSettings
+    settings: EpisodeSettings
     arm: ArmRecord
     stack: Sequence[Strategy]
     commit: str = ""
 
 
 def run_episode(
-    job: EpisodeSpec, models: Models, world: World | None, journal: Journal
+    job: EpisodeSpec, models: Models, prepared: PreparedTask | None, journal: Journal
 ) -> tuple[Episode, Trace]:
-    """With no `world`, and models that refuse, this replays the journal."""
+    """With no prepared task, and models that refuse, this replays the journal."""
     second_tries: set[str] = set()
     while True:
         with suppress(RunAgain):
-            return _try_episode(job, models, world, journal, MachineWatch(second_tries))
+            return _try_episode(job, models, prepared, journal, MachineWatch(second_tries))
 
 
 def _try_episode(
-    job: EpisodeSpec, models: Models, world: World | None, journal: Journal, machine: MachineWatch
+    job: EpisodeSpec, models: Models, prepared: PreparedTask | None, journal: Journal, machine: MachineWatch
 ) -> tuple[Episode, Trace]:
     steps: list[tuple[StepOutcome, Grade | None]] = []
     stop = None
-    with start_episode(job, models, world, journal, machine) as (loop, environment):
+    with start_episode(job, models, prepared, journal, machine) as (loop, environment):
         try:
             for step in take_steps(job, loop, environment):
                 steps.append(step)
@@ -91,19 +91,19 @@ def _try_episode(
 def start_episode(
     job: EpisodeSpec,
     models: Models,
-    world: World | None,
+    prepared: PreparedTask | None,
     journal: Journal,
     machine: MachineWatch | None = None,
 ) -> Iterator[tuple[Loop | OutsideLoop, Environment]]:
     """The two sides of an episode, before its first step."""
-    outline, terms = job.outline, job.terms
+    outline, settings = job.outline, job.settings
     arm = job.arm.scope or job.arm.hash
-    own = [arm] if terms.seed_per_arm else []
-    seed = int(digest(str(terms.seed), outline.seed or outline.hash, str(job.trial), *own), 16) % 2**30
-    scope = "" if terms.share_prefix else arm
+    own = [arm] if settings.seed_per_arm else []
+    seed = int(digest(str(settings.seed), outline.seed or outline.hash, str(job.trial), *own), 16) % 2**30
+    scope = "" if settings.share_prefix else arm
     if outline.agent:
         scope = digest(scope, outline.agent)
-    meter = Meter(models, journal, terms, seed, scope)
+    meter = Meter(models, journal, settings, seed, scope)
     meter.trace.outline = fingerprint(outline)
 
     def judge(view: View, model: str | None) -> Reply:
@@ -116,11 +116,11 @@ def start_episode(
         path = digest(outline.workspace, str(seed), scope)
         secrets = Secrets.of_models(models.live.values())
         environment = Environment(
-            world,
+            prepared,
             journal,
             outline,
             path,
-            terms.max_result_chars,
+            settings.max_result_chars,
             judge,
             meter.warn,
             cleanup,
@@ -128,9 +128,9 @@ def start_episode(
             machine or MachineWatch(),
         )
         if outline.agent:
-            yield OutsideLoop(meter, environment, job.stack, job.arm, terms), environment
+            yield OutsideLoop(meter, environment, job.stack, job.arm, settings), environment
         else:
-            yield Loop(meter, job.arm.window, terms), environment
+            yield Loop(meter, job.arm.window, settings), environment
 
 
 def bare_size(outline: Outline, count: Counter) -> int:
@@ -218,7 +218,9 @@ def _setup(job: EpisodeSpec, environment: Environment, meter: Meter) -> Setup:
 
     outline = job.outline
     tools, catalogue = tuple(map(bound, outline.tools)), tuple(map(bound, outline.catalogue))
-    setup = Setup(outline.system, outline.rules, outline.documents, tools, catalogue, (), job.terms.pin_first)
+    setup = Setup(
+        outline.system, outline.rules, outline.documents, tools, catalogue, (), job.settings.pin_first
+    )
     return replace(setup, first_request=outline.steps[0].prompt, git=JournalledGit(environment, meter))
 
 

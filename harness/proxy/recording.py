@@ -12,7 +12,7 @@ from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.proxy.sessions import ServedSession
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import ArmRecord, Cell, Launch, dump
+from context_trials.harness.store.schema import ArmRecord, Launch, StudyRecord, dump
 
 SUITE = "serve"
 SAVE_SECONDS = 2.0
@@ -32,7 +32,7 @@ class Recorder:
         """Holds the folder, and saves what has changed every few seconds and at the end."""
         folder = self._folder
         folder.check_usable()
-        if any(cell.suite != SUITE for cell in folder.cells):
+        if any(study.suite != SUITE for study in folder.studies):
             raise BadInput(f"out: {folder.path} holds a study. Give sessions a folder of their own")
         stop = threading.Event()
 
@@ -67,8 +67,8 @@ class Recorder:
         # The launch is in the name, so that a folder can take the sessions of many.
         launch = len(self._folder.manifest.launches)
         task = f"session-{session.number}" if launch == 1 else f"session-{launch}.{session.number}"
-        cell = self._cell_with(task, session, f"launch={launch}")
-        key = cell.episode_key(task, 0, self._arm.strategy)
+        study = self._study_with(task, session, f"launch={launch}")
+        key = study.episode_key(task, 0, self._arm.strategy)
         with session.lock:
             meter, transcript = session.meter, list(session.context.transcript)
             reply = session.last_reply
@@ -77,20 +77,22 @@ class Recorder:
             meter.trace.transcripts = [list(map(meter.part_number, transcript))]
             trace, episode = dump(meter.trace), meter.episode(key, "done")
             tool_calls = sum(len(message.calls) for message in session.context.transcript)
-        file = self._folder.journal_file(cell.unit_key(task, 0))
+        file = self._folder.journal_file(study.unit_key(task, 0))
         file.write("trace", key, self._secrets.blank(trace))
         file.seal()
         self._folder.add([replace(episode, tool_calls=tool_calls, commit=self._launch.commit)])
 
-    def _cell_with(self, task: str, session: ServedSession, condition: str) -> Cell:
-        """The cell of the session's model, with this task in it and in run.json."""
+    def _study_with(self, task: str, session: ServedSession, condition: str) -> StudyRecord:
+        """The study of the session's model, with this task in it and in run.json."""
         info = session.meter.lead
         identity = digest(SUITE, info.name, condition)
         arms = {self._arm.strategy: self._arm}
-        new = Cell(info.name, SUITE, condition, info, EpisodeSettings(), identity, identity, 1, {}, arms)
-        cells = {cell.hash: cell for cell in self._folder.cells}
-        cell = cells.get(identity, new)
-        if task not in cell.tasks:
-            cell = cells[identity] = replace(cell, tasks={**cell.tasks, task: digest(task)})
-            self._folder.replace_plan(cells.values())
-        return cell
+        new = StudyRecord(
+            info.name, SUITE, condition, info, EpisodeSettings(), identity, identity, 1, {}, arms
+        )
+        studies = {study.hash: study for study in self._folder.studies}
+        study = studies.get(identity, new)
+        if task not in study.tasks:
+            study = studies[identity] = replace(study, tasks={**study.tasks, task: digest(task)})
+            self._folder.replace_plan(studies.values())
+        return study

@@ -250,7 +250,7 @@ def sampled(episodes: pd.DataFrame) -> pd.DataFrame:
 
 def context_charts(group: ReportedGroup) -> Iterator[Chart]:
     units = group.scored[["task", "trial"]].drop_duplicates()
-    has_journals = any(folder.journal_units() for folder, _ in group.cells)
+    has_journals = any(folder.journal_units() for folder, _ in group.studies)
     if not has_journals or not group.scored["turns"].any():
         return
     sample = ""
@@ -296,7 +296,7 @@ def _draw_sizes(
     resize(figure, 9, 1.2 + 2.1 * math.ceil(len(arms) / columns))
     panels = panel_grid(figure, len(arms), columns, sharex=True, sharey=True)
     peak = max((max(usage.sizes) for own in usages.values() for usage in own), default=1)
-    reserved = group.cells[0][1].info.max_output_tokens
+    reserved = group.studies[0][1].info.max_output_tokens
     for axes, arm in zip(panels, arms, strict=True):
         _draw_episodes(axes, usages[arm["arm"]], colours[arm["strategy"]])
         budget = arm["window"] - reserved

@@ -113,7 +113,7 @@ class Wording:
     def sentences(self) -> tuple[tuple[str, ...], str | None]:
         """With the command that the last one leads up to, if any."""
         pick, command = self.choice.pick, None
-        found = [self._unfinished(), self._terms(), *(self._figures(pick) if pick else self._why_keep())]
+        found = [self._unfinished(), self._settings(), *(self._figures(pick) if pick else self._why_keep())]
         if pick and pick.tasks and pick.incomplete_tasks:
             found.append(self._missing(pick))
         if pick and self.choice.verdict == "undecided":
@@ -124,15 +124,15 @@ class Wording:
             from context_trials.harness.report.shipping import how_to_ship
 
             row = self._first_row(pick.arm)
-            cell = next((cell for _, cell in self.data.cells if pick.arm in cell.arms), None)
+            study = next((study for _, study in self.data.studies if pick.arm in study.arms), None)
             window = int(row["window"]) if pd.notna(row["window"]) else None
-            sentence, command = how_to_ship(pick.arm, row["strategy"], window, cell)
+            sentence, command = how_to_ship(pick.arm, row["strategy"], window, study)
             found.append(sentence)
         return tuple(filter(None, found)), command
 
     def _unfinished(self) -> str:
         done = len(self.data.episodes)
-        planned = max((cell.planned for _, cell in self.data.cells), default=0)
+        planned = max((study.planned for _, study in self.data.studies), default=0)
         if done >= planned:
             return ""
         return f"This rests on {done:,} of the {planned:,} planned episodes, so it may change with the rest."
@@ -156,7 +156,7 @@ class Wording:
                     "tokens, and cached ones at a tenth."
                 )
             else:
-                cache = ", with the cache counted" if self.data.cells else ""
+                cache = ", with the cache counted" if self.data.studies else ""
                 yield f"It cost {amounts}{cache}, a saving of {saving}."
         elif not self.data.unit:
             yield "No cost or token count is known, so only a better arm can be picked."
@@ -164,7 +164,7 @@ class Wording:
 
     def _missing(self, one: Evidence) -> str:
         tasks = f"{one.incomplete_tasks:,} {'task' if one.incomplete_tasks == 1 else 'tasks'}"
-        remedy = "run the study's command again" if self.data.cells else "add the results to the file"
+        remedy = "run the study's command again" if self.data.studies else "add the results to the file"
         return (
             f"On {tasks}, an episode of {one.arm} or {self.baseline} has no result, so the ranges allow for "
             f"any outcome there. To narrow them, {remedy}."
@@ -177,7 +177,7 @@ class Wording:
         return f"95% confidence, allowing for {' and '.join(tried)}" if tried else "95% confidence"
 
     def _why_keep(self) -> Iterator[str]:
-        cache = " with the cache counted" if self.data.cells else ""
+        cache = " with the cache counted" if self.data.studies else ""
         reasons: dict[str, list[str]] = {}
         for one in self.arms:
             why = (
@@ -228,10 +228,10 @@ class Wording:
         rough = round(spend, 1 - math.floor(math.log10(spend)))
         return f". For the {len(left)} arms still in the running, that is about {self._amount(rough)} more"
 
-    def _terms(self) -> str:
+    def _settings(self) -> str:
         what = WHAT_IT_IS.get(self._first_row(self.baseline)["strategy"].casefold())
         sentence = "An arm is one setup that was tried, and each is measured against the baseline"
-        sentence += f", {what}." if what and self.data.cells else "."
+        sentence += f", {what}." if what and self.data.studies else "."
         shown = self.choice.pick or self.arms[0]
         if pd.notna(window := self._first_row(shown.arm)["window"]):
             sentence += (
@@ -360,7 +360,7 @@ def _section(title: str, one: Decision, standings: bool = True) -> Section:
 
 
 def _dropped(data: Group) -> Listing | None:
-    table = stopping_table(cell for _, cell in data.cells).sort_values("tasks", kind="stable")
+    table = stopping_table(study for _, study in data.studies).sort_values("tasks", kind="stable")
     rows = [
         [row["arm"], f"{row['tasks']:,} of {row['planned_tasks']:,}", row["reason"]]
         for row in table.to_dict("records")

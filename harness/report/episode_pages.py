@@ -60,7 +60,7 @@ def episode_files(groups: Sequence[ReportedGroup], max_bytes: int) -> dict[str, 
         places = [place for own, unit in chosen if own is group for place in unit.places]
         rows[group.names] = dict(zip(places, group.episodes.iloc[places].to_dict("records"), strict=True))
     keys = {row["episode"] for own in rows.values() for row in own.values()}
-    folders = dict.fromkeys(folder for group in groups for folder, _ in group.cells)
+    folders = dict.fromkeys(folder for group in groups for folder, _ in group.studies)
     steps = {folder: read_steps(folder, keys) for folder in folders}
     files = {}
     for group, unit in chosen:
@@ -125,7 +125,7 @@ def _chosen(
     queues = [
         [(group, unit) for unit in sorted(units, key=lambda unit: -unit.interest)]
         for group, units in zip(groups, grids, strict=True)
-        if group.cells
+        if group.studies
     ]
     chosen, room = [], MAX_EPISODES
     for group, unit in (pair for turn in zip_longest(*queues) for pair in turn if pair):

@@ -78,8 +78,8 @@ def open_episode(run: str | os.PathLike[str], episode: str) -> "Recording":
 
 def open_row(folder: RunFolder, row: Row) -> "Recording":
     names = row["model"], row["suite"], row["condition"]
-    cell = next(c for c in folder.manifest.cells if c.names == names)
-    journal = folder.read_journal(cell.unit_key(row["task"], row["trial"]))
+    study = next(c for c in folder.manifest.studies if c.names == names)
+    journal = folder.read_journal(study.unit_key(row["task"], row["trial"]))
     trace = journal.get("trace", row["episode"], Trace)
     if trace is None:
         raise BadInput(f"{folder.path} has no valid record of the calls of {row['arm']} on {row['task']}")

@@ -79,7 +79,9 @@ def checked_options(
 ) -> Options:
     """With no margin, it is the smallest that the runs were given."""
     if margin is None:
-        margin = min((cell.margin for source in sources for cell in RunFolder(source).cells), default=MARGIN)
+        margin = min(
+            (study.margin for source in sources for study in RunFolder(source).studies), default=MARGIN
+        )
     if measure not in (None, *MEASURES):
         raise BadInput(f"the measure is {' or '.join(MEASURES)}, not {measure!r}")
     if not 0 <= margin <= 100:
@@ -113,12 +115,12 @@ class Report:
         sources = read_sources([Path(source) for source in options.sources], repricing, every_hit)
         self.episodes = sources.episodes
         self.leaderboard = leaderboard(self.episodes)
-        planned = [cell for cells in sources.cells.values() for _, cell in cells]
+        planned = [study for studies in sources.studies.values() for _, study in studies]
         read_journal = journal_reader()
         self._groups = [
             Group(
                 episodes,
-                sources.cells.get(tuple(map(str, names)), []),
+                sources.studies.get(tuple(map(str, names)), []),
                 options.prices,
                 read_journal=read_journal,
             )
@@ -130,7 +132,7 @@ class Report:
             raise BadInput(f"the baseline {options.baseline!r} is not among the arms: {arms}")
         self.colours = drawing.colours(self.leaderboard["strategy"])
 
-        probed = {folder for cells in sources.cells.values() for folder, cell in cells if cell.probed}
+        probed = {folder for studies in sources.studies.values() for folder, study in studies if study.probed}
         probes = named_probes(self.episodes, sorted(probed, key=lambda folder: folder.path))
         extras = (
             sessions_section(self._groups),
@@ -148,7 +150,7 @@ class Report:
         }
         self.decisions = list(self._decisions())  # for each group with two arms or more
         self.tables["decision"] = decision_table(self.decisions)
-        if stopped := [cell for cell in planned if cell.stopping]:
+        if stopped := [study for study in planned if study.stopping]:
             self.tables["stopping"] = stopping_table(stopped)
         for section in self._extras:
             self.tables |= section.tables
@@ -190,7 +192,9 @@ class Report:
     def _decisions(self) -> Iterator[Decision]:
         options = self.options
         for group in self._groups:
-            measure = options.measure or next((cell.measure for _, cell in group.cells if cell.measure), None)
+            measure = options.measure or next(
+                (study.measure for _, study in group.studies if study.measure), None
+            )
             if decision := decide(group, options.baseline, options.margin, measure):
                 yield decision
 
@@ -207,9 +211,9 @@ class Report:
         boards, compared = (dict(iter(t.groupby(GROUP))) for t in (self.leaderboard, self.comparisons))
         groups, wanted = [], self.options.baseline
         for group in self._groups:
-            key, episodes, cells = group.names, group.episodes, group.cells
+            key, episodes, studies = group.names, group.episodes, group.studies
             rows = compared.get(key, self.comparisons[:0])
-            notes = list(cautions(episodes, rows, cells[0][1].info.max_output_tokens if cells else None))
+            notes = list(cautions(episodes, rows, studies[0][1].info.max_output_tokens if studies else None))
             notes += episode_warnings(episodes)
             notes += share_notes(episodes)
             if wanted and not _has_arm(boards[key], wanted):
@@ -222,7 +226,7 @@ class Report:
             groups.append(
                 ReportedGroup(
                     episodes,
-                    cells,
+                    studies,
                     read_journal=group.read_journal,
                     board=boards[key],
                     compared=rows,

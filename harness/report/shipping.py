@@ -20,7 +20,7 @@ from context_trials.harness.core.secrets import HIDDEN
 from context_trials.harness.core.strategy import AgentCompaction, Strategy
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.proxy.vendors import origin_for
-from context_trials.harness.store.schema import ArmRecord, Cell
+from context_trials.harness.store.schema import ArmRecord, StudyRecord
 from context_trials.strategies.subagent import Subagent
 
 Layer = Mapping[str, Any]  # one strategy of a stack: its `_target_`, and its settings as plain data
@@ -29,12 +29,14 @@ PROMPT_SETS = ("standard", "small")
 FROM_THE_TASK = {"preload": "files", "symbols": "files", "rules": "rules", "tools": "catalogue of tools"}
 
 
-def how_to_ship(arm: str, strategy: str, window: int | None, cell: Cell | None) -> tuple[str, str | None]:
-    """A sentence, and the command that it ends in, if any. `cell` is None for an arm from a CSV."""
+def how_to_ship(
+    arm: str, strategy: str, window: int | None, study: StudyRecord | None
+) -> tuple[str, str | None]:
+    """A sentence, and the command that it ends in, if any. `study` is None for an arm from a CSV."""
     if strategy.casefold() in BASELINES:
         return f"{arm} adds no strategy, so there is nothing to install.", None
-    layers = _as_tested(cell.arms[arm]) if cell else _default_layers(arm)
-    if not layers and not cell:
+    layers = _as_tested(study.arms[arm]) if study else _default_layers(arm)
+    if not layers and not study:
         return "", None  # another harness's strategy
     if not layers or not all(map(_can_be_written, layers)):
         return f"To use it, pass the same objects to ct.Conversation, with window={window}.", None
@@ -45,21 +47,21 @@ def how_to_ship(arm: str, strategy: str, window: int | None, cell: Cell | None) 
         return "The provider makes these cuts, so switch that feature on in your agent's own requests.", None
     if any(isinstance(built, AgentCompaction) for built in ours):
         return "It is your agent's own compaction, so set its threshold in the agent.", None
-    limits, overrides = _limits(window, cell), stack_overrides(layers)
+    limits, overrides = _limits(window, study), stack_overrides(layers)
     if overrides is None or any(type(built).open is not Strategy.open for built in ours):
         sentences = ["It goes into your own loop, in Python", *_beyond_a_conversation(layers)]
-        command = _conversation(layers, limits, cell)
-        for helper in cell.arms[arm].helpers.values() if cell else ():
+        command = _conversation(layers, limits, study)
+        for helper in study.arms[arm].helpers.values() if study else ():
             sentences.append(f"It calls {helper.name} at that provider's usual address")
     else:
-        upstream = _origin(cell)
+        upstream = _origin(study)
         sentences = ["To use it, run this command and point your agent at it"]
         command = serve_command([*overrides, *limits], upstream)
         if not upstream:
             sentences[0] += ", with the origin of your agent's provider for URL"
         if len(ours) < len(layers):
             sentences.append("If your strategy adds tools, use ct.Conversation instead")
-    if not cell:
+    if not study:
         sentences.append("A CSV file has no settings, so add any that the study changed")
     if HIDDEN in command:
         sentences.append(f"Put your own value in place of {HIDDEN}")
@@ -116,26 +118,26 @@ def _default_layers(arm: str) -> list[Layer]:
     return [{"_target_": targets[name]} for name in names] if targets.keys() >= set(names) else []
 
 
-def _limits(window: int | None, cell: Cell | None) -> list[str]:
+def _limits(window: int | None, study: StudyRecord | None) -> list[str]:
     """`serve` and `Conversation` have the same names for them."""
     limits = [f"window={window or 'TOKENS'}"]
-    if cell:
-        limits.append(f"max_output_tokens={cell.info.max_output_tokens}")
-        if cell.terms.pin_first:
-            limits.append(f"pin_first={cell.terms.pin_first}")
+    if study:
+        limits.append(f"max_output_tokens={study.info.max_output_tokens}")
+        if study.settings.pin_first:
+            limits.append(f"pin_first={study.settings.pin_first}")
     return limits
 
 
-def _origin(cell: Cell | None) -> str | None:
-    if cell is None or cell.info.server:
+def _origin(study: StudyRecord | None) -> str | None:
+    if study is None or study.info.server:
         return None
-    model = cell.config.get("model", {})
+    model = study.config.get("model", {})
     if model.get("api_base") or {"api_base", "base_url"} & set(model.get("params") or ()):
         return None
-    return origin_for(cell.info.name, cell.config.get("agent", {}).get("name"))
+    return origin_for(study.info.name, study.config.get("agent", {}).get("name"))
 
 
-def _conversation(layers: Sequence[Layer], limits: Sequence[str], cell: Cell | None) -> str:
+def _conversation(layers: Sequence[Layer], limits: Sequence[str], study: StudyRecord | None) -> str:
     imports = ["from context_trials import Conversation"]
 
     def call(target: str, settings: Mapping[str, Any]) -> str:
@@ -151,7 +153,7 @@ def _conversation(layers: Sequence[Layer], limits: Sequence[str], cell: Cell | N
     stack = ", ".join(
         call(layer["_target_"], _changed(layer, _target(layer), "standard")) for layer in layers
     )
-    settings = _api_settings(cell) if cell else None
+    settings = _api_settings(study) if study else None
     model = call("context_trials.ApiModel", settings) if settings else "your_model"
     arguments = [f"[{stack}]", *limits, f"model={model}", "tools=your_tools"]
     if any(isinstance(_built_in(layer), Subagent) for layer in layers):
@@ -159,9 +161,9 @@ def _conversation(layers: Sequence[Layer], limits: Sequence[str], cell: Cell | N
     return "\n".join([*dict.fromkeys(imports), f"conversation = Conversation({', '.join(arguments)})"])
 
 
-def _api_settings(cell: Cell) -> dict[str, Any] | None:
+def _api_settings(study: StudyRecord) -> dict[str, Any] | None:
     """Of the study's model, which counts tokens and writes summaries. Its key is left to the environment."""
-    model = cell.config.get("model", {})
+    model = study.config.get("model", {})
     if _target(model) not in ("context_trials.ApiModel", f"{ApiModel.__module__}.ApiModel"):
         return None
     defaults = class_defaults(ApiModel)

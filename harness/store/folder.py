@@ -18,7 +18,16 @@ from context_trials.harness.core.files.outputs import refuse_outside_links, refu
 from context_trials.harness.store.journal import Journal, JournalFile
 from context_trials.harness.store.migration import migrate_manifest
 from context_trials.harness.store.relaunch import merge_plans, price_old_calls, unpriced_models
-from context_trials.harness.store.schema import FORMAT, Cell, Episode, Launch, Manifest, Upgrade, dump, load
+from context_trials.harness.store.schema import (
+    FORMAT,
+    Episode,
+    Launch,
+    Manifest,
+    StudyRecord,
+    Upgrade,
+    dump,
+    load,
+)
 
 OWN_ENTRIES = re.compile(
     r"\.lock|\.checkpoints|run\.json|journals|texts|report|predictions|(episodes|payments|reservations)\.jsonl"
@@ -38,9 +47,9 @@ class RunFolder:
         return (self.path / "run.json").is_file()
 
     @property
-    def cells(self) -> tuple[Cell, ...]:
+    def studies(self) -> tuple[StudyRecord, ...]:
         """The plan so far, which is empty before the first launch."""
-        return self.manifest.cells if self.has_run else ()
+        return self.manifest.studies if self.has_run else ()
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -78,12 +87,12 @@ class RunFolder:
         """All that was really paid for this folder, by every launch."""
         return float(sum(record["usd"] for record in lines.read(self.path / "payments.jsonl", self.damage)))
 
-    def late_payments(self, cells: Sequence[Cell]) -> list[dict[str, Any]]:
-        """For calls that were made with no price known, if these cells bring one."""
+    def late_payments(self, studies: Sequence[StudyRecord]) -> list[dict[str, Any]]:
+        """For calls that were made with no price known, if these studies bring one."""
         if not self.has_run:
             return []
         journals = ((unit, self.read_journal(unit).records) for unit in sorted(self.journal_units()))
-        due = list(price_old_calls(self.manifest, cells, journals))
+        due = list(price_old_calls(self.manifest, studies, journals))
         paid = {record["key"] for record in lines.read(self.path / "payments.jsonl", [])} if due else set()
         return [payment for payment in due if payment["key"] not in paid]
 
@@ -93,9 +102,9 @@ class RunFolder:
 
     @contextmanager
     def launched(
-        self, launch: Launch, cells: Sequence[Cell], upgrade: Upgrade | None = None
+        self, launch: Launch, studies: Sequence[StudyRecord], upgrade: Upgrade | None = None
     ) -> Iterator[None]:
-        """Lock the folder, and merge these cells into its plan."""
+        """Lock the folder, and merge these studies into its plan."""
         self.check_usable()
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
@@ -108,10 +117,10 @@ class RunFolder:
         try:
             self._make_private()
             old = RunFolder(self.path).manifest if self.has_run else Manifest(FORMAT)
-            if late := self.late_payments(cells):
+            if late := self.late_payments(studies):
                 lines.append(self.path / "payments.jsonl", late)
                 vars(self).pop("spent_usd", None)
-            plan, unpriced = merge_plans(old.cells, cells), tuple(sorted(unpriced_models(old, cells)))
+            plan, unpriced = merge_plans(old.studies, studies), tuple(sorted(unpriced_models(old, studies)))
             self._write_manifest(
                 Manifest(FORMAT, (*old.launches, launch), plan, upgrade or old.upgrade, unpriced)
             )
@@ -130,14 +139,14 @@ class RunFolder:
         if ours == entries:
             private.restrict(self.path)
 
-    def record_stopping(self, cells: Sequence[Cell]) -> None:
-        """Note in the plan how far `stop_early` has taken these cells. The folder must be launched."""
-        if changed := {cell.names: cell for cell in cells if cell.stopping}:
-            self.replace_plan(changed.get(cell.names, cell) for cell in self.cells)
+    def record_stopping(self, studies: Sequence[StudyRecord]) -> None:
+        """Note in the plan how far `stop_early` has taken these studies. The folder must be launched."""
+        if changed := {study.names: study for study in studies if study.stopping}:
+            self.replace_plan(changed.get(study.names, study) for study in self.studies)
 
-    def replace_plan(self, cells: Iterable[Cell]) -> None:
+    def replace_plan(self, studies: Iterable[StudyRecord]) -> None:
         """The folder must be launched."""
-        self._write_manifest(replace(self.manifest, cells=tuple(cells)))
+        self._write_manifest(replace(self.manifest, studies=tuple(studies)))
 
     def _write_manifest(self, manifest: Manifest) -> None:
         text = json.dumps(dump(manifest, whole=True), indent=1, default=str)

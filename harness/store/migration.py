@@ -31,8 +31,8 @@ from context_trials.harness.store.schema import (
     Act,
     Answer,
     ArmRecord,
-    Cell,
     Manifest,
+    StudyRecord,
     Trace,
     Upgrade,
     load,
@@ -79,22 +79,22 @@ STOP_CODES = {
 
 def migrate_manifest(manifest: Json) -> Json:
     """The content of run.json in today's shape. Its `format` still says what wrote the folder."""
-    cells = manifest.get("cells", [])
-    _follow_moved_targets(cells)
+    studies = manifest.get("cells", [])
+    _follow_moved_targets(studies)
     if manifest["format"] == FORMAT:
         return manifest
     if manifest["format"] < 3:
-        tasks = ((cell, *task) for cell in cells for task in cell["tasks"].items())
-        seeds = {digest(cell["suite"], cell["condition"], name): seed for cell, name, seed in tasks}
+        tasks = ((study, *task) for study in studies for task in study["tasks"].items())
+        seeds = {digest(study["suite"], study["condition"], name): seed for study, name, seed in tasks}
         manifest["upgrade"] = {"seeds": seeds}
     typed = [word for launch in manifest.get("launches", [])[-1:] for word in launch.get("overrides", [])]
-    for cell in cells:
-        _complete_config(cell.setdefault("config", {}), typed)
-        if stopping := cell.get("stopping"):
+    for study in studies:
+        _complete_config(study.setdefault("config", {}), typed)
+        if stopping := study.get("stopping"):
             reasons = stopping.get("reasons", {})
             stopping["reasons"] = {arm: STOP_CODES.get(words, words) for arm, words in reasons.items()}
         if manifest.get("upgrade"):
-            for arm in cell["arms"].values():
+            for arm in study["arms"].values():
                 arm["config"] = [
                     _quoted_prompts().get(layer.get("_target_", "").rpartition(".")[2], {}) | layer
                     if layer.get("_target_", "").startswith("context_trials.")
@@ -208,18 +208,18 @@ def original_result(act: Act, trace: Trace, journal: Journal) -> str:
 
 
 def unpriced_answers(
-    journals: Iterable[tuple[str, Records]], recorded: Sequence[Cell], new: Sequence[Cell]
+    journals: Iterable[tuple[str, Records]], recorded: Sequence[StudyRecord], new: Sequence[StudyRecord]
 ) -> Iterator[tuple[str, Answer]]:
     """By key, each with its model. Before format 3 only the journal and the calls in it named that."""
-    owners = {cell.unit_key(task, n): cell for cell in (*recorded, *new) for task, n, _ in cell.slots()}
+    owners = {study.unit_key(task, n): study for study in (*recorded, *new) for task, n, _ in study.slots()}
     for unit, records in journals:
-        cell = owners.get(unit, new[0])
-        models = {name: info.hash for arm in cell.arms for name, info in cell.models(arm).items()}
+        study = owners.get(unit, new[0])
+        models = {name: info.hash for arm in study.arms for name, info in study.models(arm).items()}
         traces = (load(Trace, data) for (kind, _), data in records.items() if kind == "trace")
         callers = {call.key: models.get(call.model, "") for trace in traces for call in trace.calls}
         for (kind, key), data in records.items():
             if kind == "answer" and data.get("usd") is None:
-                yield key, load(Answer, {"unpriced_model": callers.get(key, cell.info.hash)} | data)
+                yield key, load(Answer, {"unpriced_model": callers.get(key, study.info.hash)} | data)
 
 
 class JournalNames:

@@ -59,14 +59,14 @@ class Stopping:
 
 
 @dataclass(frozen=True)
-class Cell:
+class StudyRecord:
     """One model on one suite under one condition: the episodes that can be compared with each other."""
 
     model: str
     suite: str
     condition: str
     info: ModelInfo
-    terms: EpisodeSettings
+    settings: EpisodeSettings = field(metadata={"alias": "terms"})
     hash: str  # of all that the arms have in common, but for the tasks
     limits_hash: str  # the same without prices, which change no behaviour
     trials: int
@@ -115,7 +115,7 @@ class Cell:
             (task, trial, arm) for task in self.tasks for trial in range(self.trials) for arm in due[task]
         )
 
-    def in_full(self) -> "Cell":
+    def in_full(self) -> "StudyRecord":
         """As if `stop_early` had dropped nothing."""
         if not self.stopping:
             return self
@@ -127,7 +127,7 @@ class Cell:
         """The tasks as they are run. `stop_early` shuffles them, so that each look sees a fair sample."""
         if not self.stopping:
             return list(self.tasks)
-        return sorted(self.tasks, key=lambda task: digest("order", str(self.terms.seed), task))
+        return sorted(self.tasks, key=lambda task: digest("order", str(self.settings.seed), task))
 
     def arms_by_task(self) -> dict[str, tuple[str, ...]]:
         """The arms that each task is planned for, in the order in which the tasks are run."""
@@ -163,11 +163,11 @@ class Launch:
 
 @dataclass(frozen=True)
 class Manifest:
-    """run.json. The tables show exactly the episodes of `cells`."""
+    """run.json. The tables show exactly the episodes of `studies`."""
 
     format: int
     launches: tuple[Launch, ...] = ()
-    cells: tuple[Cell, ...] = ()
+    studies: tuple[StudyRecord, ...] = field(default=(), metadata={"alias": "cells"})
     upgrade: Upgrade | None = None
     unpriced: tuple[str, ...] = ()  # the hashes of models whose calls are not among the payments
 

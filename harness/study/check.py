@@ -12,7 +12,7 @@ from context_trials.harness.core.programs import advice_on_missing
 from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.task import Step, Task
 from context_trials.harness.core.workspace import Sandbox
-from context_trials.harness.episode.environment import Environment, World
+from context_trials.harness.episode.environment import Environment, PreparedTask
 from context_trials.harness.episode.grading import Graded
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
@@ -48,29 +48,29 @@ class TaskChecker:
         self._sandbox, self._settings = sandbox, EpisodeSettings()
         self._identities = Identities(RunFolder(cache_root() / "checked/no-run"))
 
-    def world(self, task: Task) -> World:
+    def prepared(self, task: Task) -> PreparedTask:
         """The task with the hashes of all that its grades depend on. Call this from one thread only."""
-        world = World(task, self._sandbox)
-        return replace(world, keys=self._identities.task(world, self._settings, NO_MODEL, [], ("", "")))
+        prepared = PreparedTask(task, self._sandbox)
+        return replace(prepared, keys=self._identities.task(prepared, self._settings, NO_MODEL, [], ("", "")))
 
-    def check(self, world: World) -> TaskVerdict:
+    def check(self, prepared: PreparedTask) -> TaskVerdict:
         """Only a verdict with no fault is cached, since installing a program may mend a fault."""
-        solutions = [step.solution for step in world.task.steps]
+        solutions = [step.solution for step in prepared.task.steps]
         found = cached_finding(
-            f"checked/{fingerprint(CHECK_VERSION, world.keys, solutions)}.json",
-            lambda: vars(self._check_twice(world)),
+            f"checked/{fingerprint(CHECK_VERSION, prepared.keys, solutions)}.json",
+            lambda: vars(self._check_twice(prepared)),
             self._sandbox.programs,
             keep=lambda verdict: not verdict["faults"],
         )
         return TaskVerdict(**found)
 
-    def _check_twice(self, world: World) -> TaskVerdict:
+    def _check_twice(self, prepared: PreparedTask) -> TaskVerdict:
         try:
-            first, second = self._play(world), self._play(world)
+            first, second = self._play(prepared), self._play(prepared)
         except SandboxError as error:
             return TaskVerdict([_one_line(str(error).removeprefix("sandbox: "))])
         faults, proved = [], 0
-        for number, (step, once, again) in enumerate(zip(world.task.steps, first, second, strict=True), 1):
+        for number, (step, once, again) in enumerate(zip(prepared.task.steps, first, second, strict=True), 1):
             if once.verdicts != again.verdicts:
                 faults.append(
                     f"step {number}: it is flaky, since two runs of the same work were graded apart"
@@ -81,16 +81,16 @@ class TaskChecker:
                 proved += 1
         return TaskVerdict(faults, proved)
 
-    def _play(self, world: World) -> list["_StepRun"]:
+    def _play(self, prepared: PreparedTask) -> list["_StepRun"]:
         """One pass over the task, in a workspace and a journal of its own."""
 
         def judge(view: View, model: str | None) -> Reply:
             raise _NeedsJudge
 
-        outline, chars = world.outline(self._settings), self._settings.max_result_chars
+        outline, chars = prepared.outline(self._settings), self._settings.max_result_chars
         with ExitStack() as cleanup:
-            environment = Environment(world, Journal(), outline, "", chars, judge, lambda _: None, cleanup)
-            return [_play_step(environment, index, step) for index, step in enumerate(world.task.steps)]
+            environment = Environment(prepared, Journal(), outline, "", chars, judge, lambda _: None, cleanup)
+            return [_play_step(environment, index, step) for index, step in enumerate(prepared.task.steps)]
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Ray(Executor):
 
     @contextmanager
     def started(self, plans: Sequence[Plan], concurrency: int) -> Iterator[tuple[RunUnit, int]]:
-        if any(world.agent for plan in plans for world in plan.worlds.values()):
+        if any(prepared.agent for plan in plans for prepared in plan.tasks.values()):
             raise BadInput("executor=ray cannot carry an outside agent to other machines: use executor=local")
         with ExitStack() as cleanup:
             variables = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -103,9 +103,11 @@ class _RayPool:
 
     def check(self, plans: Sequence[Plan]) -> None:
         models = [self._portable(model) for plan in plans for model in plan.models.values()]
-        worlds = (world for plan in plans for world in plan.worlds.values() if world.task.runs_commands)
-        sandboxes = list({id(world.sandbox): world.sandbox for world in worlds}.values())
-        layers = [(one, plan.cell.info) for plan in plans for stack in plan.stacks.values() for one in stack]
+        tasks = (
+            prepared for plan in plans for prepared in plan.tasks.values() if prepared.task.runs_commands
+        )
+        sandboxes = list({id(prepared.sandbox): prepared.sandbox for prepared in tasks}.values())
+        layers = [(one, plan.study.info) for plan in plans for stack in plan.stacks.values() for one in stack]
         needs = this_launch(), models, sandboxes, layers
         try:
             faults = self.ray.get([worker.check.remote(*needs) for worker in self.workers])
@@ -146,7 +148,7 @@ class _RayPool:
     def _run_on_worker(
         self, worker: Any, unit: Unit, journal: Journal, account: Account
     ) -> Iterator[Episode]:
-        name, repo = uuid.uuid4().hex, unit.world.task.layout.repo
+        name, repo = uuid.uuid4().hex, unit.prepared.task.layout.repo
         next_event = worker.start.remote(name, unit, journal.records, [self._archive(repo)] if repo else [])
         in_flight: set[str] = set()
         try:
@@ -279,8 +281,8 @@ class Worker:
 
         infos = {name: info for _, known in unit.arms for name, info in known.items()}
         models = {name: self.models.setdefault(info.hash, unit.models[name]) for name, info in infos.items()}
-        task = unit.world.task
+        task = unit.prepared.task
         if repo := task.layout.repo:
             repo = replace(repo, path=cached(f"folders/{repo.cache_key}", unpack))
             task = replace(task, layout=replace(task.layout, repo=repo))
-        return replace(unit, models=models, world=replace(unit.world, task=task))
+        return replace(unit, models=models, prepared=replace(unit.prepared, task=task))

@@ -17,11 +17,11 @@ from context_trials.harness.core.strategy import AgentCompaction, Strategy, over
 from context_trials.harness.core.task import Task
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Layout
-from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.probes import PROBE_CALLS
 from context_trials.harness.episode.run import bare_size
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Answer, Cell, Trace
+from context_trials.harness.store.schema import Answer, StudyRecord, Trace
 from context_trials.harness.study.plan import Plan
 from context_trials.harness.study.unit import PendingWork, backlog
 
@@ -60,8 +60,8 @@ class Workload:
         return replace(self, turns=count, output=round(self.output * output))
 
 
-def workload(world: World, terms: EpisodeSettings, count: Counter) -> Workload:
-    task, outline = world.task, world.outline(terms)
+def workload(prepared: PreparedTask, settings: EpisodeSettings, count: Counter) -> Workload:
+    task, outline = prepared.task, prepared.outline(settings)
     requests = len(task.steps)
     if task.single_prompt:
         output = int(task.labels.get("reply_tokens", SHORT_OUTPUT))
@@ -75,21 +75,21 @@ def workload(world: World, terms: EpisodeSettings, count: Counter) -> Workload:
         turns, results = each * requests, each * requests * result
     else:
         reason, output = "one reply to each request and one read of each file", SHORT_OUTPUT
-        turns, results = _listed_files(task, terms, count)
-    start = first + (AGENT_PROMPT if world.agent else prompt)
+        turns, results = _listed_files(task, settings, count)
+    start = first + (AGENT_PROMPT if prepared.agent else prompt)
     conversations = 1 + sum(step.new_conversation for step in task.steps[1:])
     result = round((results + sum(later)) / turns)
     return Workload(reason, requests, turns, start, result, output, conversations)
 
 
-def _listed_files(task: Task, terms: EpisodeSettings, count: Counter) -> tuple[int, int]:
+def _listed_files(task: Task, settings: EpisodeSettings, count: Counter) -> tuple[int, int]:
     """The turns, and the tokens of all tool results."""
     texts = [
         *task.layout.files.values(),
         *(text for step in task.steps for text in step.changes.values() if text),
     ]
     reads = min(len(texts), MAX_READS * len(task.steps)) if task.tools else 0
-    size = fmean(count(cap(text, terms.max_result_chars)) for text in texts) if reads else 0
+    size = fmean(count(cap(text, settings.max_result_chars)) for text in texts) if reads else 0
     checks = sum(bool(step.check) for step in task.steps)
     return len(task.steps) + reads + CHECK_TURNS * checks, round(reads * size)
 
@@ -121,14 +121,14 @@ class Estimate:
 def estimate(plan: Plan, parts: Sequence[PendingWork], count: Counter) -> Estimate:
     @cache
     def workload_of(task: str) -> Workload:
-        return workload(plan.worlds[task], plan.cell.terms, count)
+        return workload(plan.tasks[task], plan.study.settings, count)
 
     due: dict[tuple[str, ...], list[str]] = {}
     for part in parts:
         due.setdefault(part.arms, []).append(part.task)
     totals, alone, seen = (
         dict.fromkeys((LOW, LIKELY, HIGH), Spend()),
-        dict.fromkeys(plan.cell.arms, Spend()),
+        dict.fromkeys(plan.study.arms, Spend()),
         [],
     )
     for arms, tasks in due.items():
@@ -149,7 +149,7 @@ def estimate(plan: Plan, parts: Sequence[PendingWork], count: Counter) -> Estima
 
 def _unit(plan: Plan, task: str, arms: Sequence[str], work: Workload) -> Spend:
     """One task in one trial. Arms that only cut history send the same requests until their first cut."""
-    cell, world = plan.cell, plan.worlds[task]
+    study, prepared = plan.study, plan.tasks[task]
     total, paid = Spend(), 0
     for arm in arms:
         calls = list(_within_limits(plan, _calls(plan, arm, work)))
@@ -157,15 +157,15 @@ def _unit(plan: Plan, task: str, arms: Sequence[str], work: Workload) -> Spend:
         shares = work.turns == 1 or not _overrides(plan.stacks[arm], "open", "admit")
         shared = 0
         # An outside agent's requests soon differ, by a timing or a random id.
-        if shares and cell.terms.share_prefix and not world.agent:
+        if shares and study.settings.share_prefix and not prepared.agent:
             shared, paid = min(uncut, paid), max(uncut, paid)
-        total = sum((_spend(cell.info, usage) for usage, _ in calls[shared:]), total)
+        total = sum((_spend(study.info, usage) for usage, _ in calls[shared:]), total)
         if uncut < len(calls):
             cuts = sum(usage.cache_read == 0 for usage, _ in calls[uncut:])
-            probes = min(cell.terms.probes, len(world.task.probes)) * min(cuts, work.requests)
-            total += _spend(cell.info, calls[-1][0]) * probes
-        judged = sum(step.grader is not None for step in world.task.steps) if len(calls) > shared else 0
-        total = sum((_spend(judge, JUDGED) * judged for judge in cell.judges.values()), total)
+            probes = min(study.settings.probes, len(prepared.task.probes)) * min(cuts, work.requests)
+            total += _spend(study.info, calls[-1][0]) * probes
+        judged = sum(step.grader is not None for step in prepared.task.steps) if len(calls) > shared else 0
+        total = sum((_spend(judge, JUDGED) * judged for judge in study.judges.values()), total)
     return total
 
 
@@ -174,11 +174,11 @@ def _calls(plan: Plan, arm: str, work: Workload) -> Iterator[tuple[Usage, bool]]
 
     Any strategy is taken to hold the view to the window, by a summary. With none, the episode ends there.
     """
-    info, stack = plan.cell.info, plan.stacks[arm]
-    budget = plan.cell.arms[arm].window - info.max_output_tokens
+    info, stack = plan.study.info, plan.stacks[arm]
+    budget = plan.study.arms[arm].window - info.max_output_tokens
     manages = _overrides(stack, "open", "admit", "due") or any(isinstance(s, AgentCompaction) for s in stack)
     trigger, target = _share(stack, "trigger", TRIGGER) * budget, _share(stack, "target", TARGET) * budget
-    output, turns = min(work.output, info.max_output_tokens), min(work.turns, plan.cell.terms.max_turns)
+    output, turns = min(work.output, info.max_output_tokens), min(work.turns, plan.study.settings.max_turns)
     conversation = -(-work.turns // work.conversations)
     size, cached, after_cut = work.start, 0, False
     for turn in range(turns):
@@ -195,11 +195,13 @@ def _calls(plan: Plan, arm: str, work: Workload) -> Iterator[tuple[Usage, bool]]
 
 
 def _within_limits(plan: Plan, calls: Iterable[tuple[Usage, bool]]) -> Iterator[tuple[Usage, bool]]:
-    terms, spent = plan.cell.terms, 0.0
+    settings, spent = plan.study.settings, 0.0
     for made, call in enumerate(calls):
-        if made >= terms.call_limit or (terms.episode_budget_usd and spent >= terms.episode_budget_usd):
+        if made >= settings.call_limit or (
+            settings.episode_budget_usd and spent >= settings.episode_budget_usd
+        ):
             return
-        spent += _spend(plan.cell.info, call[0]).usd
+        spent += _spend(plan.study.info, call[0]).usd
         yield call
 
 
@@ -229,7 +231,7 @@ def _share(stack: Sequence[Strategy], setting: str, default: float) -> float:
 
 @dataclass(frozen=True)
 class Forecast:
-    cell: Cell
+    study: StudyRecord
     due: dict[str, int]  # episodes still to run, by arm
     max_usd: dict[str, float | None]  # for those, by arm. None: a price is unknown
     estimate: Estimate  # from the tasks alone
@@ -244,46 +246,46 @@ def forecast(plans: Sequence[Plan], folder: RunFolder) -> list[Forecast]:
 
 
 def _forecast(plan: Plan, parts: Sequence[PendingWork], folder: RunFolder) -> Forecast:
-    cell, count = plan.cell, Counter(plan.models[None])
+    study, count = plan.study, Counter(plan.models[None])
     # A lone prompt is one call of a known size. Anything else may use every call at a full window.
     prompts = {
-        task: bare_size(world.outline(cell.terms), count)
-        for task, world in plan.worlds.items()
-        if world.task.single_prompt
+        task: bare_size(prepared.outline(study.settings), count)
+        for task, prepared in plan.tasks.items()
+        if prepared.task.single_prompt
     }
-    due = {arm: [part.task for part in parts if arm in part.arms] for arm in cell.arms}
-    bounds: dict[str, float | None] = dict.fromkeys(cell.arms)
+    due = {arm: [part.task for part in parts if arm in part.arms] for arm in study.arms}
+    bounds: dict[str, float | None] = dict.fromkeys(study.arms)
     for arm, tasks in due.items():
-        if all(info.prices for info in cell.models(arm).values()):
+        if all(info.prices for info in study.models(arm).values()):
             each = {task: _episode_bound(plan, arm, task, prompts.get(task)) for task in set(tasks)}
             bounds[arm] = sum(each[task] for task in tasks)
     counts = {arm: len(tasks) for arm, tasks in due.items()}
     assumed = estimate(plan, parts, count)
-    if (pilot := _pilot(cell, folder)) is None:
-        return Forecast(cell, counts, bounds, assumed)
-    spends = _unit_spends(pilot, cell, folder)
+    if (pilot := _pilot(study, folder)) is None:
+        return Forecast(study, counts, bounds, assumed)
+    spends = _unit_spends(pilot, study, folder)
     known = [spend for spend in spends if spend is not None]
     expected = fmean(known) * sum(counts.values()) / len(counts) if spends and known == spends else None
-    keys = (pilot.episode_key(*slot) for slot in pilot.slots() if slot[2] in _same_arms(pilot, cell))
-    return Forecast(cell, counts, bounds, assumed, len(spends), expected, frozenset(keys))
+    keys = (pilot.episode_key(*slot) for slot in pilot.slots() if slot[2] in _same_arms(pilot, study))
+    return Forecast(study, counts, bounds, assumed, len(spends), expected, frozenset(keys))
 
 
 def _episode_bound(plan: Plan, arm: str, task: str, prompt: int | None) -> float:
-    cell = plan.cell
-    record = cell.arms[arm]
-    budget = record.window - cell.info.max_output_tokens
+    study = plan.study
+    record = study.arms[arm]
+    budget = record.window - study.info.max_output_tokens
     if prompt is None:
-        callers = (cell.info, *record.helpers.values())
-        own = plan.worlds[task].task
-        probes = min(cell.terms.probes, len(own.probes)) * len(own.steps)
-        agent = (cell.terms.call_limit + probes * PROBE_CALLS) * max(
+        callers = (study.info, *record.helpers.values())
+        own = plan.tasks[task].task
+        probes = min(study.settings.probes, len(own.probes)) * len(own.steps)
+        agent = (study.settings.call_limit + probes * PROBE_CALLS) * max(
             _call_bound(info, budget) for info in callers
         )
     else:
-        agent = _call_bound(cell.info, prompt) if prompt <= budget else 0.0
-    judged = sum(step.grader is not None for step in plan.worlds[task].task.steps)
+        agent = _call_bound(study.info, prompt) if prompt <= budget else 0.0
+    judged = sum(step.grader is not None for step in plan.tasks[task].task.steps)
     return agent + judged * sum(
-        _call_bound(judge, min(budget, judge.context_limit)) for judge in cell.judges.values()
+        _call_bound(judge, min(budget, judge.context_limit)) for judge in study.judges.values()
     )
 
 
@@ -293,28 +295,30 @@ def _call_bound(info: ModelInfo, tokens: int) -> float:
     return max(info.prices.cost(Usage(tokens, 0, written, info.max_output_tokens)) for written in (0, tokens))
 
 
-def _pilot(cell: Cell, folder: RunFolder) -> Cell | None:
+def _pilot(study: StudyRecord, folder: RunFolder) -> StudyRecord | None:
     """The folder's earlier run of the same model, suite and limits, if it has every planned arm."""
-    earlier = (c for c in folder.cells if cell.terms.probes in (0, c.terms.probes))
-    alike = (c for c in earlier if (c.hash, c.suite, c.condition) == (cell.hash, cell.suite, cell.condition))
-    return next((c for c in alike if len(_same_arms(c, cell)) >= len(cell.arms)), None)
+    earlier = (c for c in folder.studies if study.settings.probes in (0, c.settings.probes))
+    alike = (
+        c for c in earlier if (c.hash, c.suite, c.condition) == (study.hash, study.suite, study.condition)
+    )
+    return next((c for c in alike if len(_same_arms(c, study)) >= len(study.arms)), None)
 
 
-def _same_arms(pilot: Cell, cell: Cell) -> list[str]:
-    planned = {arm.hash for arm in cell.arms.values()}
+def _same_arms(pilot: StudyRecord, study: StudyRecord) -> list[str]:
+    planned = {arm.hash for arm in study.arms.values()}
     return [name for name, arm in pilot.arms.items() if arm.hash in planned]
 
 
-def _unit_spends(pilot: Cell, cell: Cell, folder: RunFolder) -> list[float | None]:
+def _unit_spends(pilot: StudyRecord, study: StudyRecord, folder: RunFolder) -> list[float | None]:
     """What each finished unit of the pilot cost under the planned arms. A shared reply counts once."""
     finished, probed = {}, {}
     for record in folder.records():
         finished[record["key"]] = record["stop_reason"] != "error"
-        probed[record["key"]] = [probe["billed_usd"] for probe in record.get("probes", ()) if cell.probed]
+        probed[record["key"]] = [probe["billed_usd"] for probe in record.get("probes", ()) if study.probed]
     units = (
         (
             pilot.unit_key(task, trial),
-            [pilot.episode_key(task, trial, arm) for arm in _same_arms(pilot, cell)],
+            [pilot.episode_key(task, trial, arm) for arm in _same_arms(pilot, study)],
         )
         for trial in range(pilot.trials)
         for task in pilot.tasks

@@ -15,7 +15,7 @@ from context_trials.harness.core.settings import digest, fingerprint
 from context_trials.harness.core.workspace import Layout, Sandbox, walk
 from context_trials.harness.core.workspace_tools import TOOLS_VERSION, Command
 from context_trials.harness.episode.checks import is_test_script, scripts_run_by
-from context_trials.harness.episode.environment import TaskKeys, World
+from context_trials.harness.episode.environment import PreparedTask, TaskKeys
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.migration import JournalNames
 from context_trials.harness.store.schema import FORMAT, Manifest
@@ -41,29 +41,29 @@ class Identities:
         self._outside: dict[tuple[str, int], list[str]] = {}
         self._repo_modes: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
         self.earlier = EarlierLaunches(folder)
-        self.first_modes = {k: v for c in folder.cells for k, v in c.config.get("first_modes", {}).items()}
+        self.first_modes = {k: v for c in folder.studies for k, v in c.config.get("first_modes", {}).items()}
         self.stores_modes = False  # whether `first_modes` will be stored. If not, as in `check`, all count
 
     def task(
         self,
-        world: World,
-        terms: EpisodeSettings,
+        prepared: PreparedTask,
+        settings: EpisodeSettings,
         info: ModelInfo,
         judges: list[str],
         place: tuple[str, str],
     ) -> TaskKeys:
         """`judges` are the hashes of the judging models. `place` is the suite and the condition."""
-        task, sandbox = world.task, world.sandbox
+        task, sandbox = prepared.task, prepared.sandbox
         prompts = digest(*(step.prompt for step in task.steps))
         layout, scripts = _without_scripts(task.layout, scripts_run_by(step.check for step in task.steps))
-        tools = (*world.extra_tools, *task.catalogue)
+        tools = (*prepared.extra_tools, *task.catalogue)
         commands = [task.layout.setup, *(tool.run.script for tool in tools if isinstance(tool.run, Command))]
         workspace = self._hash(
             layout,
             [step.changes for step in task.steps],
             tools,
             replace(sandbox, check_timeout=1),
-            terms.max_result_chars,
+            settings.max_result_chars,
             TOOLS_VERSION,
             [self._outside_files(command, sandbox) for command in commands if command],
         )
@@ -85,7 +85,7 @@ class Identities:
             grading.append(self._hash(check, graders[-1], expected))
         # With the same system prompt and first request, an edited task still finds its earlier replies.
         seed = digest(task.id, task.system or "", task.steps[0].prompt, str(task.labels.get("length", "")))
-        tool_settings = sandbox, world.extra_tools, terms.max_result_chars
+        tool_settings = sandbox, prepared.extra_tools, settings.max_result_chars
         hashes = seed, workspace, scripts_hash if scripts else None
         seed, workspace, scripts_name = self.names.task(task, place, info, tool_settings, hashes)
         keys = TaskKeys(

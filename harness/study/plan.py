@@ -19,11 +19,11 @@ from context_trials.harness.core.task import Suite, Task
 from context_trials.harness.core.tool import Tool
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.core.workspace_tools import TOOLS, Command
-from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.run import LOOP_VERSION, bare_size
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.store.migration import with_recorded_prompts
-from context_trials.harness.store.schema import MARGIN, MAX_LOOKS, ArmRecord, Cell, Stopping
+from context_trials.harness.store.schema import MARGIN, MAX_LOOKS, ArmRecord, Stopping, StudyRecord
 from context_trials.harness.study import outside_agent
 from context_trials.harness.study.identity import Identities
 from context_trials.strategies.provider_side import ProviderSide
@@ -51,7 +51,7 @@ class Study:
     model: Model
     suite: Suite
     arms: Sequence[Arm]
-    terms: EpisodeSettings = field(default_factory=EpisodeSettings)
+    settings: EpisodeSettings = field(default_factory=EpisodeSettings)
     sandbox: Sandbox = field(default_factory=Bubblewrap)
     tools: Sequence[Tool] = ()  # offered in every task, beside its own
     helpers: Mapping[str, Model] = field(default_factory=dict)  # summarisers and judges, by name
@@ -68,8 +68,8 @@ class Study:
 
 @dataclass(frozen=True)
 class Plan:
-    cell: Cell
-    worlds: Mapping[str, World]  # by task id
+    study: StudyRecord
+    tasks: Mapping[str, PreparedTask]  # by task id
     stacks: Mapping[str, Sequence[Strategy]]  # by arm
     models: Mapping[str | None, Model]
 
@@ -93,14 +93,14 @@ def make_plans(studies: Sequence[Study], identities: Identities, budget_usd: flo
         pins = identities.earlier.pins()
         with pins.in_force():
             plan = _make_plan(study, identities)
-        cell = identities.earlier.continued_by(plan.cell, pins)
-        cell = replace(cell, config={**cell.config, "first_modes": identities.first_modes})
-        plans.append(replace(plan, cell=cell))
+        record = identities.earlier.continued_by(plan.study, pins)
+        record = replace(record, config={**record.config, "first_modes": identities.first_modes})
+        plans.append(replace(plan, study=record))
     callers = (
         ("model" if name is None else "helpers.NAME", plan.models[name], info)
         for plan in plans
-        for arm in plan.cell.arms
-        for name, info in plan.cell.models(arm).items()
+        for arm in plan.study.arms
+        for name, info in plan.study.models(arm).items()
     )
     require_prices(callers, budget_usd)
     return plans
@@ -113,7 +113,7 @@ def planned_looks(tasks: int) -> int:
 def _make_plan(study: Study, identities: Identities) -> Plan:
     """Cheap checks come first, so that a typo is not found after a download."""
     study = replace(study, arms=[_as_recorded(arm, identities) for arm in study.arms])
-    subject, terms = _Subject(study.model), study.terms
+    subject, settings = _Subject(study.model), study.settings
     tasks = study.suite.select(subject)
     for task in tasks:
         _check_tools(task, study.tools)
@@ -122,10 +122,10 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
     agent = _installed_agent(study, tasks)
     if any(task.runs_commands for task in tasks) or any(isinstance(t.run, Command) for t in study.tools):
         study.sandbox.prepare()
-    if terms.probes and not any(task.probes for task in tasks):
-        raise BadInput(f"probes={terms.probes}, but no task of the suite {study.suite.name} has any to ask")
+    if settings.probes and not any(task.probes for task in tasks):
+        raise BadInput(f"probes={settings.probes}, but no task of {study.suite.name} has any to ask")
     # New prices only reprice the recorded calls, unless they decide where an episode ends.
-    info = _prepared(study.model, study, identities, keep_prices=bool(terms.episode_budget_usd))
+    info = _prepared(study.model, study, identities, keep_prices=bool(settings.episode_budget_usd))
     study = _with_available_arms(study, f"with {info.name}", lambda stack: _why_unavailable(stack, info))
     if len({arm.name for arm in study.arms}) < len(study.arms) or not study.arms:
         raise BadInput("a study needs at least one arm, and each needs a name of its own")
@@ -134,23 +134,23 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
     arms = {arm.name: _arm_record(arm, study, info, identities) for arm in study.arms}
     judges = _helpers(study.suite.helper_models(), study, identities)
     callers = [info, *(helper for arm in arms.values() for helper in arm.helpers.values())]
-    if terms.episode_budget_usd and (unpriced := [caller.name for caller in callers if not caller.prices]):
+    if settings.episode_budget_usd and (unpriced := [caller.name for caller in callers if not caller.prices]):
         raise BadInput(
             f"episode_budget_usd needs a price for {unpriced[0]}: set model.prices.input and .output"
         )
     selection = study.suite.settle(tasks, study.sandbox)
     if agent:
         outside_agent.check_no_answers(agent, selection.tasks)
-    worlds = {}
+    prepared, place = {}, (selection.name, study.condition)
     for task in selection.tasks:
-        world, place = World(task, study.sandbox, tuple(study.tools)), (selection.name, study.condition)
-        keys = identities.task(world, terms, info, [judge.hash for judge in judges.values()], place)
-        worlds[task.id] = replace(world, keys=keys, agent=agent)
-    _check_windows(min(arm.window for arm in arms.values()), info, worlds, study)
+        bare = PreparedTask(task, study.sandbox, tuple(study.tools))
+        keys = identities.task(bare, settings, info, [judge.hash for judge in judges.values()], place)
+        prepared[task.id] = replace(bare, keys=keys, agent=agent)
+    _check_windows(min(arm.window for arm in arms.values()), info, prepared, study)
     limits = fingerprint(
         LOOP_VERSION,
         info.hash,
-        terms,
+        settings,
         study.sandbox,
         study.tools,
         {name: j.hash for name, j in judges.items()},
@@ -159,36 +159,36 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
     if agent:
         limits = digest(limits, agent.hash)
         config = {**config, "agent_version": agent.version}
-    asked = (terms.probes, "all") if terms.probe_all else terms.probes
-    probes = {name: fingerprint(asked, w.task.probes) for name, w in worlds.items() if terms.probes}
-    cell = Cell(
+    asked = (settings.probes, "all") if settings.probe_all else settings.probes
+    probes = {name: fingerprint(asked, one.task.probes) for name, one in prepared.items() if settings.probes}
+    record = StudyRecord(
         model=info.name + study.model_suffix,
         suite=selection.name,
         condition=study.condition,
         info=info,
-        terms=terms,
+        settings=settings,
         hash=fingerprint(limits, info.prices, info.context_limit),
         limits_hash=limits,
         trials=study.trials,
-        tasks={name: world.task.hash for name, world in worlds.items()},
+        tasks={name: one.task.hash for name, one in prepared.items()},
         arms={name: replace(arm, probes=probes) for name, arm in arms.items()},
         judges=judges,
         config=config,
         loop=LOOP_VERSION,
-        seeds={name: world.keys.seed for name, world in worlds.items()},
-        contents={name: fingerprint(world.keys) for name, world in worlds.items()},
+        seeds={name: one.keys.seed for name, one in prepared.items()},
+        contents={name: fingerprint(one.keys) for name, one in prepared.items()},
         margin=study.margin,
         measure=study.measure,
-        stopping=Stopping(planned_looks(len(worlds))) if study.stop_early else None,
+        stopping=Stopping(planned_looks(len(prepared))) if study.stop_early else None,
     )
     stacks = {arm.name: arm.stack for arm in study.arms}
-    return Plan(cell.in_full(), worlds, stacks, {None: study.model} | dict(study.helpers))
+    return Plan(record.in_full(), prepared, stacks, {None: study.model} | dict(study.helpers))
 
 
 def _as_recorded(arm: Arm, identities: Identities) -> Arm:
     """An arm keeps the default prompts that its folder began with, so that it is not paid for again."""
-    for cell in identities.folder.cells:
-        recorded = cell.arms.get(arm.name)
+    for study in identities.folder.studies:
+        recorded = study.arms.get(arm.name)
         if recorded and (stack := with_recorded_prompts(arm.stack, recorded)):
             notify(
                 f"Note: {arm.name} keeps the defaults that this folder was started with, and so quotes the "
@@ -223,8 +223,10 @@ def _installed_agent(study: Study, tasks: Sequence[Task]) -> InstalledAgent | No
         outside_agent.check_stack(agent, arm.name, arm.stack)
     if not isinstance(agent, Recipe):
         return None
-    if study.terms.probes:
-        raise BadInput(f"probes={study.terms.probes} branches an episode, which agent={agent.name} cannot do")
+    if study.settings.probes:
+        raise BadInput(
+            f"probes={study.settings.probes} branches an episode, which agent={agent.name} cannot do"
+        )
     if study.tools:
         raise BadInput(f"agent={agent.name} has its own tools, and cannot be given those in `tools`")
     for task in tasks:
@@ -254,7 +256,7 @@ def _arm_record(arm: Arm, study: Study, info: ModelInfo, identities: Identities)
             )
     strategy, stack = arm.strategy or arm.name, tuple(map(fingerprint, arm.stack))
     # Without sharing, two arms with the same settings are two separate draws, told apart by name.
-    identity = fingerprint(strategy if study.terms.share_prefix else arm.name, stack, window, helpers)
+    identity = fingerprint(strategy if study.settings.share_prefix else arm.name, stack, window, helpers)
     record = ArmRecord(strategy, window, identity, stack, tuple(arm.config), helpers)
     if code := code_hash(arm.stack):
         return replace(record, hash=digest(identity, code), code=code, scope=identity)
@@ -288,9 +290,9 @@ def _check_tools(task: Task, extra: Sequence[Tool]) -> None:
         raise BadInput(f"task {task.id}: two tools are named {max(names, key=names.count)!r}")
 
 
-def _check_windows(window: int, info: ModelInfo, worlds: Mapping[str, World], study: Study) -> None:
-    for name, world in worlds.items():
-        outline = world.outline(study.terms)
+def _check_windows(window: int, info: ModelInfo, tasks: Mapping[str, PreparedTask], study: Study) -> None:
+    for name, prepared in tasks.items():
+        outline = prepared.outline(study.settings)
         # No tokenizer makes more tokens than bytes, so most prompts need no counting.
         longest = max(len(step.prompt.encode(errors="replace")) for step in outline.steps)
         if len(outline.system.encode(errors="replace")) + longest + 100 + info.max_output_tokens <= window:

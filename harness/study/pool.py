@@ -11,14 +11,14 @@ from context_trials.harness.core.budget import Budget, OverBudget
 from context_trials.harness.core.errors import Halt
 from context_trials.harness.core.process import awaited, stopping
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Episode
+from context_trials.harness.store.schema import Episode, StudyRecord
 from context_trials.harness.study.plan import Plan
 from context_trials.harness.study.unit import PendingWork, RunUnit, Slot, Unit, backlog, failed_in_sandbox
 
 GRACE_SECONDS = 3  # after Ctrl-C, for replies that are on their way: they are paid for either way
 MAX_FAILING = 3  # units in a row that the provider fails with no answer in between
-# It gives a cell for each plan. The rule behind it is in analysis/stopping.py.
-Replan = Callable[[], Sequence[Cell]]
+# It gives a study for each plan. The rule behind it is in analysis/stopping.py.
+Replan = Callable[[], Sequence[StudyRecord]]
 
 
 class Observer:
@@ -26,7 +26,7 @@ class Observer:
 
     def started(self, episodes: int, recorded: int) -> None: ...
 
-    def replanned(self, before: Cell, after: Cell) -> None:
+    def replanned(self, before: StudyRecord, after: StudyRecord) -> None:
         """After a look of `stop_early`."""
 
     def calling(self) -> None:
@@ -35,7 +35,7 @@ class Observer:
     def ended(self) -> None: ...
 
     def finished(
-        self, cell: Cell, task: str, arm: str, episode: Episode, spent_usd: float, share: float
+        self, study: StudyRecord, task: str, arm: str, episode: Episode, spent_usd: float, share: float
     ) -> None:
         """`share` is how much of this launch's work is now done."""
 
@@ -84,15 +84,15 @@ class WorkerPool:
         Without `stop_early` that is everything, so there is one round.
         """
         due = [part for parts in backlog(self.folder, plans).values() for part in parts]
-        total = sum(plan.cell.planned for plan in plans)
+        total = sum(plan.study.planned for plan in plans)
         self._by_length = all(part.length for part in due)
         self._work_due = sum(self._weight(part) * len(part.arms) for part in due)
         self.observer.started(total, total - sum(len(part.arms) for part in due))
         try:
             earlier = None
-            while not self.halted and (cells := replan()) != earlier:
-                earlier = cells
-                current = [replace(plan, cell=cell) for plan, cell in zip(plans, cells, strict=True)]
+            while not self.halted and (studies := replan()) != earlier:
+                earlier = studies
+                current = [replace(plan, study=study) for plan, study in zip(plans, studies, strict=True)]
                 self._units.extend(backlog(self.folder, current, self._tried).items())
                 self._work_round(threads)
         except KeyboardInterrupt:
@@ -152,13 +152,13 @@ class WorkerPool:
                     arm, spent = part.arms[len(episodes)], self.folder.spent_usd
                     episodes.append(episode)
                     with self._lock:
-                        self._tried.add((part.plan.cell.names, part.task, part.trial, arm))
-                        if not part.plan.cell.terms.probes:
+                        self._tried.add((part.plan.study.names, part.task, part.trial, arm))
+                        if not part.plan.study.settings.probes:
                             self._work_done += self._weight(part)
                         elif len(episodes) == 1:  # with probes, all arms are over when the first arrives
                             self._work_done += self._weight(part) * len(part.arms)
                         share = self._work_done / self._work_due
-                        self.observer.finished(part.plan.cell, part.task, arm, episode, spent, share)
+                        self.observer.finished(part.plan.study, part.task, arm, episode, spent, share)
                         if episode.stop_reason == "error":
                             self._failed(key, episode)
                         self.errors += any(probe.outcome == "error" for probe in episode.probes)

@@ -15,7 +15,7 @@ from context_trials.harness.core.pins import Pins
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.store.schema import StudyRecord
 
 Config = Mapping[str, Any]
 
@@ -24,16 +24,18 @@ class EarlierLaunches:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._told: set[str] = set()
-        self._pins = {k: commit for cell in folder.cells for k, commit in cell.config.get("pins", {}).items()}
+        self._pins = {
+            k: commit for study in folder.studies for k, commit in study.config.get("pins", {}).items()
+        }
 
     def pins(self) -> Pins:
         return Pins(self._pins, told=self._told)
 
     def as_listed_then(self, model: Model, info: ModelInfo, config: Config, keep_prices: bool) -> ModelInfo:
         """With the context limit, and if asked the prices, that litellm's table gave the earlier launches."""
-        found = ((c, old) for c in self._folder.cells for old in c.all_models() if old.hash == info.hash)
-        cell, old = next(found, (None, info))
-        if cell is None or not isinstance(model, ApiModel) or _given(cell.config) != _given(config):
+        found = ((c, old) for c in self._folder.studies for old in c.all_models() if old.hash == info.hash)
+        study, old = next(found, (None, info))
+        if study is None or not isinstance(model, ApiModel) or _given(study.config) != _given(config):
             return info
         if model.context_limit is None and old.context_limit != info.context_limit:
             self._tell(
@@ -49,21 +51,21 @@ class EarlierLaunches:
             info = replace(info, prices=old.prices)
         return info
 
-    def continued_by(self, cell: Cell, pins: Pins) -> Cell:
-        """The cell with the folder's pins. Raises `BadInput` if paid work would be lost unasked."""
-        for old in self._folder.cells:
-            if old.names == cell.names and self._has_begun(old):
-                _check_agent(old, cell)
-                self._check_tasks(old, cell, pins)
-                self._name_stale(old, cell)
+    def continued_by(self, study: StudyRecord, pins: Pins) -> StudyRecord:
+        """The study with the folder's pins. Raises `BadInput` if paid work would be lost unasked."""
+        for old in self._folder.studies:
+            if old.names == study.names and self._has_begun(old):
+                _check_agent(old, study)
+                self._check_tasks(old, study, pins)
+                self._name_stale(old, study)
         if not (every := {**self._pins, **pins.used}):
-            return cell
-        return replace(cell, config={**cell.config, "pins": every})
+            return study
+        return replace(study, config={**study.config, "pins": every})
 
-    def _check_tasks(self, old: Cell, new: Cell, pins: Pins) -> None:
+    def _check_tasks(self, old: StudyRecord, new: StudyRecord, pins: Pins) -> None:
         lost = [name for name, task in old.tasks.items() if new.tasks.get(name) != task]
         added = [name for name, task in new.tasks.items() if old.tasks.get(name) != task]
-        before, now = (cell.config.get("selection", {}).get("settings") for cell in (old, new))
+        before, now = (study.config.get("selection", {}).get("settings") for study in (old, new))
         if not (lost and added and (now or pins.used)):
             return
         if before:
@@ -79,7 +81,7 @@ class EarlierLaunches:
                 "Trials has changed. Undo that, or name the commit it began with, or use a new out="
             )
 
-    def _name_stale(self, old: Cell, new: Cell) -> None:
+    def _name_stale(self, old: StudyRecord, new: StudyRecord) -> None:
         stale = [
             task
             for task, trial, arm in old.slots()
@@ -94,8 +96,8 @@ class EarlierLaunches:
                 "Only a request that now differs is paid for."
             )
 
-    def _has_begun(self, cell: Cell) -> bool:
-        return any(self._folder.journal_file(cell.unit_key(task, 0)).exists() for task in cell.tasks)
+    def _has_begun(self, study: StudyRecord) -> bool:
+        return any(self._folder.journal_file(study.unit_key(task, 0)).exists() for task in study.tasks)
 
     @cached_property
     def _finished(self) -> set[str]:
@@ -107,9 +109,9 @@ class EarlierLaunches:
             notify(notice)
 
 
-def _check_agent(old: Cell, new: Cell) -> None:
-    before, now = (cell.config.get("agent_version") for cell in (old, new))
-    programs = [cell.config.get("agent", {}).get("program") for cell in (old, new)]
+def _check_agent(old: StudyRecord, new: StudyRecord) -> None:
+    before, now = (study.config.get("agent_version") for study in (old, new))
+    programs = [study.config.get("agent", {}).get("program") for study in (old, new)]
     if before and now and before != now and programs[0] == programs[1]:
         raise BadInput(
             f"the agent is now {now!r}, and this run folder began with {before!r}, so every episode would be "
@@ -128,7 +130,7 @@ def _task_settings(config: Config) -> object:
     return {**config.get("tasks", {}), "limit": None}, config.get("sandbox", {}).get("_target_")
 
 
-def _what_changed(old: Cell, new: Cell) -> str:
+def _what_changed(old: StudyRecord, new: StudyRecord) -> str:
     if old.limits_hash != new.limits_hash:
         return "The model, the agent, the sandbox or a limit"
     if old.hash != new.hash:

@@ -9,7 +9,7 @@ from context_trials.harness.context.meter import Models
 from context_trials.harness.core.budget import Account
 from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.settings import settings
-from context_trials.harness.episode.environment import World
+from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.probes import ask_probe, due_probes
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
 from context_trials.harness.store.folder import RunFolder
@@ -17,7 +17,7 @@ from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import Episode
 from context_trials.harness.study.plan import Plan
 
-Slot = tuple[tuple[str, str, str], str, int, str]  # a cell's names, and a task, a trial and an arm
+Slot = tuple[tuple[str, str, str], str, int, str]  # a study's names, and a task, a trial and an arm
 SANDBOX_ATTEMPTS = 3  # the model's own layer has already retried a provider's fault
 
 
@@ -34,7 +34,7 @@ class PendingWork:
     @property
     def length(self) -> float:
         """The task's size in a length sweep, or 0."""
-        length = self.plan.worlds[self.task].task.labels.get("length")
+        length = self.plan.tasks[self.task].task.labels.get("length")
         return length if isinstance(length, int | float) and 0 < length < math.inf else 0
 
 
@@ -52,21 +52,21 @@ def backlog(
         for record in folder.records()
     }
     units: dict[str, list[PendingWork]] = {}
-    schedules = [(plan, plan.cell.arms_by_task()) for plan in plans]
-    for trial in range(max(plan.cell.trials for plan in plans)):
+    schedules = [(plan, plan.study.arms_by_task()) for plan in plans]
+    for trial in range(max(plan.study.trials for plan in plans)):
         for plan, schedule in schedules:
-            cell = plan.cell
-            if trial >= cell.trials:
+            study = plan.study
+            if trial >= study.trials:
                 continue
             for task, arms in schedule.items():
-                states = {arm: finished.get(cell.episode_key(task, trial, arm)) for arm in arms}
+                states = {arm: finished.get(study.episode_key(task, trial, arm)) for arm in arms}
                 if due := tuple(
                     arm
                     for arm, state in states.items()
-                    if not state and (cell.names, task, trial, arm) not in tried
+                    if not state and (study.names, task, trial, arm) not in tried
                 ):
                     part = PendingWork(plan, task, trial, due, False in states.values())
-                    units.setdefault(cell.unit_key(task, trial), []).append(part)
+                    units.setdefault(study.unit_key(task, trial), []).append(part)
     return dict(sorted(units.items(), key=lambda unit: unit[1][0].failed_before))
 
 
@@ -74,19 +74,19 @@ def backlog(
 class Unit:
     """All that it takes to run, on this machine or another."""
 
-    world: World
+    prepared: PreparedTask
     models: Mapping[str | None, Model]
     arms: Sequence[tuple[EpisodeSpec, Mapping[str | None, ModelInfo]]]
 
     @classmethod
     def of(cls, work: PendingWork, commit: str) -> "Unit":
-        cell, world = work.plan.cell, work.plan.worlds[work.task]
-        outline, arms = world.outline(cell.terms), []
+        study, prepared = work.plan.study, work.plan.tasks[work.task]
+        outline, arms = prepared.outline(study.settings), []
         for arm in work.arms:
-            key, stack = cell.episode_key(work.task, work.trial, arm), work.plan.stacks[arm]
-            job = EpisodeSpec(key, outline, work.trial, cell.terms, cell.arms[arm], stack, commit)
-            arms.append((job, cell.models(arm)))
-        return cls(world, work.plan.models, arms)
+            key, stack = study.episode_key(work.task, work.trial, arm), work.plan.stacks[arm]
+            job = EpisodeSpec(key, outline, work.trial, study.settings, study.arms[arm], stack, commit)
+            arms.append((job, study.models(arm)))
+        return cls(prepared, work.plan.models, arms)
 
 
 RunUnit = Callable[[Unit, Journal, Account], Iterator[Episode]]
@@ -95,7 +95,7 @@ RunUnit = Callable[[Unit, Journal, Account], Iterator[Episode]]
 def run_unit(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode]:
     """One episode for each of the unit's arms, in order."""
     episodes = _episodes(unit, journal, account)
-    if not unit.arms[0][0].terms.probes:
+    if not unit.arms[0][0].settings.probes:
         yield from episodes
         return
     # After every arm, so that no episode finds a cache that a probe has warmed or emptied.
@@ -103,7 +103,7 @@ def run_unit(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode
     for (job, info), episode in zip(unit.arms, list(episodes), strict=True):
         models = Models(unit.models, info, account)
         due = due_probes(job, episode, models, journal)
-        probes = tuple(ask_probe(probe, job, models, unit.world, journal) for probe in due)
+        probes = tuple(ask_probe(probe, job, models, unit.prepared, journal) for probe in due)
         journal.save_counts()
         probed.append(replace(episode, probes=probes))
     yield from probed
@@ -112,7 +112,7 @@ def run_unit(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode
 def _episodes(unit: Unit, journal: Journal, account: Account) -> Iterator[Episode]:
     for job, info in unit.arms:
         for _ in range(SANDBOX_ATTEMPTS):
-            episode, trace = run_episode(job, Models(unit.models, info, account), unit.world, journal)
+            episode, trace = run_episode(job, Models(unit.models, info, account), unit.prepared, journal)
             if not failed_in_sandbox(episode):
                 break
         if ("outline", trace.outline) not in journal.records:

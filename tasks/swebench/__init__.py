@@ -18,7 +18,7 @@ from context_trials.harness.core.task import Grade, Label, Selection, Step, Subj
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.sandboxes.docker import HOW_TO_REMOVE, Docker
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell
+from context_trials.harness.store.schema import StudyRecord
 from context_trials.strategies.prompts import fill
 from context_trials.tasks.swebench.checkout import Checkout
 from context_trials.tasks.swebench.grader import Grader, Image, Release, Testbed, grade_patch, swebench_module
@@ -76,11 +76,11 @@ class SweBench(Suite):
     def settle(self, tasks: Sequence[Task], sandbox: Sandbox) -> Selection:
         return self._selection(self._candidates(), sandbox)[0]
 
-    def export(self, folder: RunFolder, cell: Cell) -> None:
-        names = cell.model, cell.suite, cell.condition
-        # The folder's own cell also has the arms of earlier launches.
+    def export(self, folder: RunFolder, study: StudyRecord) -> None:
+        names = study.model, study.suite, study.condition
+        # The folder's own study also has the arms of earlier launches.
         write_predictions(
-            folder, next(c for c in folder.manifest.cells if (c.model, c.suite, c.condition) == names)
+            folder, next(c for c in folder.manifest.studies if (c.model, c.suite, c.condition) == names)
         )
 
     def submissions(self, source: str, sandbox: Sandbox) -> tuple[Selection, list[Submission]]:

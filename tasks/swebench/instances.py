@@ -15,7 +15,7 @@ from context_trials.harness.core.files import lines
 from context_trials.harness.core.files.text import column_name
 from context_trials.harness.core.settings import digest, settings
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Trace
+from context_trials.harness.store.schema import StudyRecord, Trace
 from context_trials.tasks.file import read_rows
 from context_trials.tasks.hub import commit_of, load_dataset
 from context_trials.tasks.rows import Text, clean_row, from_json_cell, naming_row
@@ -113,26 +113,26 @@ def _rows(path: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
             yield place, row
 
 
-def write_predictions(folder: RunFolder, cell: Cell) -> None:
+def write_predictions(folder: RunFolder, study: StudyRecord) -> None:
     """A file for each arm and trial. An episode that ended in `error` has no line."""
     scored = {record["key"]: record["success"] is not None for record in folder.records()}
-    base = folder.path / "predictions" / _slug(cell.suite, cell.model, cell.condition)
+    base = folder.path / "predictions" / _slug(study.suite, study.model, study.condition)
     for earlier in list(base.glob("*/trial-*/predictions.jsonl")):
         with suppress(OSError):  # a folder stays if the user has put something in it
             earlier.unlink()
             earlier.parent.rmdir()
             earlier.parent.parent.rmdir()
-    for trial in range(cell.trials):
-        patches: dict[str, dict[str, str]] = {arm: {} for arm in cell.arms}
-        for task in cell.tasks:
-            journal = folder.read_journal(cell.unit_key(task, trial))
-            for arm in cell.arms:
-                key = cell.episode_key(task, trial, arm)
+    for trial in range(study.trials):
+        patches: dict[str, dict[str, str]] = {arm: {} for arm in study.arms}
+        for task in study.tasks:
+            journal = folder.read_journal(study.unit_key(task, trial))
+            for arm in study.arms:
+                key = study.episode_key(task, trial, arm)
                 if scored.get(key) and (trace := journal.get("trace", key, Trace)):
                     patches[arm][task] = trace.artifacts.get("patch", "")
         for arm, of_arm in patches.items():
             # swebench keeps a verdict under this name and the run id, whatever the patch was.
-            name = _slug(cell.model, arm, f"trial-{trial}", digest(json.dumps(of_arm))[:10])
+            name = _slug(study.model, arm, f"trial-{trial}", digest(json.dumps(of_arm))[:10])
             rows = (
                 Prediction(instance_id=i, model_name_or_path=name, model_patch=p) for i, p in of_arm.items()
             )

@@ -75,7 +75,7 @@ def run(cli, server):
 
 def journal():
     folder = RunFolder("out")
-    return folder.read_journal(folder.manifest.cells[0].unit_key("session", 0))
+    return folder.read_journal(folder.manifest.studies[0].unit_key("session", 0))
 
 
 @pytest.mark.parametrize("name", AGENTS)

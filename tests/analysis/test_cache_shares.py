@@ -41,10 +41,10 @@ class RoundNumbers(Cached):
         return 0
 
 
-def read_once(out="run", share=1.0, prices=CLAUDE, arms=("none",), **terms):
+def read_once(out="run", share=1.0, prices=CLAUDE, arms=("none",), **settings):
     model = RoundNumbers(reader, prices=prices, share=share)
     return play(
-        model, READ, {arm: Prune(trigger=0.9 - n / 10) for n, arm in enumerate(arms)}, 9000, out, **terms
+        model, READ, {arm: Prune(trigger=0.9 - n / 10) for n, arm in enumerate(arms)}, 9000, out, **settings
     )
 
 
@@ -107,8 +107,8 @@ def test_costs_that_no_share_has_corrected_are_named():
 def test_a_pilot_expects_what_the_provider_billed():
     def study(trials):
         model = RoundNumbers(reader, prices=CLAUDE, share=0.5)
-        terms = EpisodeSettings(system_prompt="Be careful.")
-        return Study(model, Listed(items=(READ,)), [Arm("none", [], 9000)], terms, Host(), trials=trials)
+        settings = EpisodeSettings(system_prompt="Be careful.")
+        return Study(model, Listed(items=(READ,)), [Arm("none", [], 9000)], settings, Host(), trials=trials)
 
     run_studies([study(1)], "run")
     (expected,) = forecast(make_plans([study(3)], Identities(RunFolder("run")), None), RunFolder("run"))
@@ -168,7 +168,7 @@ def test_the_steps_that_two_arms_share_are_priced_with_the_share_too():
     steps = task("Read a.", "Read b.", files={"a": "text", "b": "text"})
     model = RoundNumbers(reader, prices=CLAUDE, share=0.5)
     folder = play(model, steps, {"full": (), "none": ()}, 4000).folder
-    data = Group(read_episodes(folder), [(folder, folder.cells[0])])
+    data = Group(read_episodes(folder), [(folder, folder.studies[0])])
     assert list(data.episodes["stop_reason"]) == ["done", "overflow"]
     assert [cost for (cost,) in data.shared_step_costs("none", "full")] == pytest.approx([0.0183, 0.0183])
 

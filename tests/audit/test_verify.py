@@ -40,7 +40,7 @@ def failure(cli):
 
 
 def journal(run, task="t1"):
-    return run / "journals" / f"{RunFolder(run).manifest.cells[0].unit_key(task, 0)}.jsonl.gz"
+    return run / "journals" / f"{RunFolder(run).manifest.studies[0].unit_key(task, 0)}.jsonl.gz"
 
 
 def edit_layer(run, **changes):
@@ -49,7 +49,7 @@ def edit_layer(run, **changes):
     (run / "run.json").write_text(json.dumps(manifest))
 
 
-def edit_cell(path, column, value):
+def edit_study(path, column, value):
     rows = list(csv.reader(path.read_text().splitlines()))
     rows[1][rows[0].index(column)] = value
     with path.open("w", newline="") as file:
@@ -126,7 +126,7 @@ def test_a_changed_number_fails_even_with_its_hash_and_tables_made_to_fit(run, f
         ("report/comparisons.csv", "verdict", "better"),
     ],
 )
-def test_one_changed_cell_fails_and_is_named(cli, run, failure, monkeypatch, file, column, value):
+def test_one_changed_study_fails_and_is_named(cli, run, failure, monkeypatch, file, column, value):
     monkeypatch.setattr(group_sections, "outcome_charts", lambda group: [])
     monkeypatch.setattr(group_sections, "context_charts", lambda group: [])
     if file.startswith("report"):
@@ -134,7 +134,7 @@ def test_one_changed_cell_fails_and_is_named(cli, run, failure, monkeypatch, fil
         assert cli("report", run, "--baseline", "prune", "--margin", 2, "--price-as", "a/b")[0] == 0
         monkeypatch.delattr(reprice, "find_prices")  # the report keeps the prices that it used
         assert cli("verify", run)[0] == 0
-    edit_cell(run / file, column, value)
+    edit_study(run / file, column, value)
     out = failure()
     assert f"{file}, line 2" in out
     assert f"{column} is '{value}'" in out
@@ -158,7 +158,7 @@ def test_only_another_versions_tables_may_lack_a_column(cli, run, failure):
     manifest["launches"][0]["versions"]["context-trials"] = "0.0.1"
     (run / "run.json").write_text(json.dumps(manifest))
     assert cli("verify", run)[0] == 0
-    edit_cell(table, "turns", "99")
+    edit_study(table, "turns", "99")
     assert "turns is '99'" in failure()
 
 

@@ -69,8 +69,8 @@ def test_a_sweep_from_before_every_default_was_recorded_can_be_extended(cli, ser
     words = ["run", *server.overrides(), "tasks=rule-position", "tasks.count=1", "out=run"]
     assert cli(*words, "tasks.length=300,400")[0] == 0
     manifest = json.loads(Path("run/run.json").read_text())
-    for cell in manifest["cells"]:
-        del cell["config"]["tasks"]["input_budget"]
+    for study in manifest["cells"]:
+        del study["config"]["tasks"]["input_budget"]
     Path("run/run.json").write_text(json.dumps(manifest | {"format": 3}))
     assert cli(*words, "tasks.length=500,600")[0] == 0
     assert len(json.loads(Path("run/run.json").read_text())["cells"]) == 4

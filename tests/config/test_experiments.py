@@ -48,12 +48,12 @@ def played(tmp_path_factory):
     return play
 
 
-def requests(played, cell):
+def requests(played, study):
     """By arm: each request of each of its episodes."""
-    sent = {arm: [] for arm in cell.arms}
-    for task, trial, arm in cell.slots():
-        journal = played.folder.read_journal(cell.unit_key(task, trial))
-        trace = journal.get("trace", cell.episode_key(task, trial, arm), Trace)
+    sent = {arm: [] for arm in study.arms}
+    for task, trial, arm in study.slots():
+        journal = played.folder.read_journal(study.unit_key(task, trial))
+        trace = journal.get("trace", study.episode_key(task, trial, arm), Trace)
         sent[arm] += [(call.key, trace.view(prompt)) for call, prompt in trace.prompts()]
     return sent
 
@@ -66,14 +66,14 @@ def by_arm(played, column, **where):
 def test_its_arms_send_different_requests_and_the_run_verifies(played, name):
     run = played(name)
     assert {row["stop_reason"] for row in run.rows} <= {"done", "overflow"}
-    for cell in run.folder.manifest.cells:
-        sent = requests(run, cell)
+    for study in run.folder.manifest.studies:
+        sent = requests(run, study)
         assert len(sent) == EXPERIMENTS[name][0] and all(sent.values())
         for first, second in combinations(sent, 2):
             if name == "noise":  # the same prompts, each sent again with another seed
                 assert [view for _, view in sent[first]] == [view for _, view in sent[second]]
                 assert not dict(sent[first]).keys() & dict(sent[second]).keys()
-            elif name != "window" or _must_differ(cell.arms[first], cell.arms[second]):
+            elif name != "window" or _must_differ(study.arms[first], study.arms[second]):
                 assert [v.digest for _, v in sent[first]] != [v.digest for _, v in sent[second]], (
                     first,
                     second,
@@ -143,7 +143,7 @@ def test_an_earlier_trigger_and_a_schedule_compact_more_often(played):
 
 def test_a_rule_stands_where_its_arm_says(played):
     run = played("where-rules-live")
-    sent = requests(run, run.folder.manifest.cells[0])
+    sent = requests(run, run.folder.manifest.studies[0])
 
     def places(view):
         return {message.role for message in view.prompt if "must contain it" in message.content}
@@ -170,8 +170,8 @@ def test_masking_at_every_turn_acts_more_and_loses_the_cache(played):
 
 def test_only_adding_to_the_prefix_changes_the_tool_list(played):
     run = played("tool-loading")
-    for cell, size in zip(run.folder.manifest.cells, (10, 50, 200), strict=True):
-        counts = {arm: sorted({len(v.tools) for _, v in sent}) for arm, sent in requests(run, cell).items()}
+    for study, size in zip(run.folder.manifest.studies, (10, 50, 200), strict=True):
+        counts = {arm: sorted({len(v.tools) for _, v in sent}) for arm, sent in requests(run, study).items()}
         whole = [size + 2]
         assert counts == {
             "up-front": whole,
@@ -254,7 +254,7 @@ def test_worktrees_merge_separate_parts_but_cannot_agree_on_an_open_choice(playe
 
 def test_a_cleared_context_holds_the_request_alone(played):
     run = played("fresh-start")
-    sent = requests(run, run.folder.manifest.cells[0])
+    sent = requests(run, run.folder.manifest.studies[0])
     assert {sum(m.role == "user" for m in view.messages) for _, view in sent["cleared-every-step"]} == {1}
     assert by_arm(run, "cause") == {
         "handoff-when-full": "",

@@ -66,7 +66,7 @@ def test_a_result_that_the_model_invents_is_made_again_as_a_call():
 
 def test_the_default_model_has_the_hash_of_the_published_run_until_flash_attention_is_on():
     weights = f"models/{DEFAULT_MODEL.replace('/', '--')}-{DEFAULT_REVISION}-Q4_0.gguf"
-    published = RunFolder(Path(__file__).parents[2] / "results/workday-smollm2").manifest.cells[0].info.hash
+    published = RunFolder(Path(__file__).parents[2] / "results/workday-smollm2").manifest.studies[0].info.hash
     assert fingerprint(LocalModel(), weights) == published
     assert fingerprint(LocalModel(flash_attention=True), weights) != published
 

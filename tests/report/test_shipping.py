@@ -17,7 +17,7 @@ from context_trials.harness.proxy.sessions import Sessions
 from context_trials.harness.proxy.vendors import origin_for
 from context_trials.harness.report.shipping import how_to_ship
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, dump, load
+from context_trials.harness.store.schema import StudyRecord, dump, load
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import make_plans
 
@@ -42,19 +42,19 @@ FOR_PYTHON = ["lazy-load", "subagent", "history", "notes", "preload", "rules", "
 
 
 def planned(*overrides, config_dir=None):
-    """The stack of a study's one arm, and its cell as a run folder would hold it."""
+    """The stack of a study's one arm, and the study as a run folder would hold it."""
     words = ["model=openai/gpt-4o", "model.api_key=unused", "sandbox=host", "tasks.count=1", "window=9000"]
     studies = build_request(expand([*words, *overrides], config_dir)).studies
     (plan,) = make_plans(studies, Identities(RunFolder("run")), None)
     (stack,) = plan.stacks.values()
-    return list(stack), load(Cell, json.loads(json.dumps(dump(plan.cell, whole=True))))
+    return list(stack), load(StudyRecord, json.loads(json.dumps(dump(plan.study, whole=True))))
 
 
 def shipped(*overrides, config_dir=None):
     """That stack, and what the report would say of it."""
-    stack, cell = planned(*overrides, config_dir=config_dir)
-    ((name, arm),) = cell.arms.items()
-    return stack, *how_to_ship(name, arm.strategy, arm.window, cell)
+    stack, study = planned(*overrides, config_dir=config_dir)
+    ((name, arm),) = study.arms.items()
+    return stack, *how_to_ship(name, arm.strategy, arm.window, study)
 
 
 def served(command):
@@ -103,9 +103,9 @@ def test_the_command_names_a_set_of_prompts_and_a_helper_by_their_names():
 
 
 def test_an_arm_of_an_earlier_release_is_shipped_with_the_prompts_that_it_had():
-    (cell,) = RunFolder(Path(__file__).parents[1] / "formats/1").cells
-    command = how_to_ship("compact", "compact", 1100, cell)[1].replace("URL", "http://127.0.0.1:1")
-    assert tuple(map(fingerprint, served(command)[0])) == cell.arms["compact"].stack
+    (study,) = RunFolder(Path(__file__).parents[1] / "formats/1").studies
+    command = how_to_ship("compact", "compact", 1100, study)[1].replace("URL", "http://127.0.0.1:1")
+    assert tuple(map(fingerprint, served(command)[0])) == study.arms["compact"].stack
 
 
 def test_a_secret_setting_is_left_for_the_user_to_fill_in():
@@ -132,9 +132,9 @@ def test_no_upstream_is_printed_that_would_get_another_vendors_key(model, agent,
 
 
 def test_the_report_names_no_upstream_for_an_agent_of_another_vendor():
-    _, cell = planned("strategy=prune")
-    cell = replace(cell, config={**cell.config, "agent": {"name": "claude-code"}})
-    assert how_to_ship("prune", "prune", 9000, cell)[1].endswith(" upstream=URL")
+    _, study = planned("strategy=prune")
+    study = replace(study, config={**study.config, "agent": {"name": "claude-code"}})
+    assert how_to_ship("prune", "prune", 9000, study)[1].endswith(" upstream=URL")
 
 
 @pytest.mark.parametrize("strategy", [*(f"{name}+compact" for name in FOR_PYTHON), "lazy-load+prune+handoff"])

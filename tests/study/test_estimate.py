@@ -31,8 +31,8 @@ def model(prices=PRICES):
     return Scripted(wordy, [say(filler(400))], limit=200_000, reserved=1000, prices=prices)
 
 
-def plan_of(arms, one=READS, prices=PRICES, window=9000, trials=1, **terms):
-    settings = EpisodeSettings(system_prompt=SYSTEM, **terms)
+def plan_of(arms, one=READS, prices=PRICES, window=9000, trials=1, **settings):
+    settings = EpisodeSettings(system_prompt=SYSTEM, **settings)
     arms = [arm(name, window) for name in arms]
     planned = Study(model(prices), Listed(items=(one,)), arms, settings, Host(), trials=trials)
     return make_plans([planned], Identities(RunFolder("none")), None)[0]
@@ -82,6 +82,6 @@ def test_work_in_a_repository_takes_more_turns_than_it_has_files():
 def test_an_outside_agent_brings_its_own_prompt_and_shares_nothing():
     plan = plan_of(["full", "prune"], window=100_000)
     agent = type("Installed", (), {"hash": "agent"})
-    outside = estimate_of(replace(plan, worlds={"t": replace(plan.worlds["t"], agent=agent)}))
+    outside = estimate_of(replace(plan, tasks={"t": replace(plan.tasks["t"], agent=agent)}))
     assert outside.workloads[0].start == pytest.approx(AGENT_PROMPT, abs=10)
     assert outside.likely.calls == 2 * estimate_of(plan).likely.calls

@@ -187,7 +187,7 @@ def test_an_agent_that_read_the_check_script_is_shown_the_new_one():
 def test_a_changed_built_in_grader_or_tool_is_applied_again(monkeypatch):
     def records():
         played = play(model, task(Step("Read a", ("x",)), files={"a": "x"}))
-        journal = played.folder.read_journal(played.folder.manifest.cells[0].unit_key("t", 0))
+        journal = played.folder.read_journal(played.folder.manifest.studies[0].unit_key("t", 0))
         return [
             sum(kind == wanted for kind, _ in journal.records) for wanted in ("answer", "result", "grade")
         ]

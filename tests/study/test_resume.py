@@ -51,7 +51,7 @@ def write_task(**keys):
 def as_released():
     """Release 0.2.0 recorded only `selection`, and HEAD for no commit."""
     manifest = json.loads(Path("run/run.json").read_text())
-    for config in (cell["config"] for cell in manifest["cells"]):
+    for config in (study["config"] for study in manifest["cells"]):
         config.pop("pins", None)
         del config["first_modes"]
         if "selection" in config:

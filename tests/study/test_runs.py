@@ -48,7 +48,7 @@ def test_only_the_504_and_the_torn_record_are_redone(run, server):
     # A crash in the middle of the last episode: its record is half there, and its reply never was.
     records = Path("run/episodes.jsonl")
     records.write_bytes(records.read_bytes()[:-100])
-    RunFolder("run").journal_file(RunFolder("run").manifest.cells[0].unit_key("t3", 0)).sealed.unlink()
+    RunFolder("run").journal_file(RunFolder("run").manifest.studies[0].unit_key("t3", 0)).sealed.unlink()
     status, _, err = run(prompts=prompts)
     assert (status, asked(server), column("success")) == (0, ["torn", "gateway"], ["1", "0", "1", "1"])
     assert "torn record" in err
@@ -184,7 +184,7 @@ def test_a_comma_list_sweeps_with_or_without_multirun(run, flag):
 def test_a_second_launch_into_one_folder_is_refused(run, server):
     run()
     folder = RunFolder("run")
-    with folder.launched(Launch("", "", {}), folder.manifest.cells):
+    with folder.launched(Launch("", "", {}), folder.manifest.studies):
         status, _, err = run("trials=2")
     assert (status, server.requests) == (2, []) and "another run is writing to run" in err
 

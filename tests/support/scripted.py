@@ -114,10 +114,10 @@ class Played:
         return table(self.folder.path / "steps.csv")
 
     def trace(self, place=0):
-        cell = self.folder.manifest.cells[0]
-        name, trial, arm = list(cell.slots())[place]
-        return self.folder.read_journal(cell.unit_key(name, trial)).get(
-            "trace", cell.episode_key(name, trial, arm), Trace
+        study = self.folder.manifest.studies[0]
+        name, trial, arm = list(study.slots())[place]
+        return self.folder.read_journal(study.unit_key(name, trial)).get(
+            "trace", study.episode_key(name, trial, arm), Trace
         )
 
 
@@ -131,7 +131,7 @@ def play(
     sandbox=None,
     helpers=None,
     budget=None,
-    **terms,
+    **settings,
 ):
     """`strategies` is one strategy, a stack, or a mapping from arm names to those. `tasks` may be a suite."""
     named = strategies if isinstance(strategies, dict) else {"arm": strategies}
@@ -144,8 +144,8 @@ def play(
         if isinstance(tasks, Suite)
         else Listed(items=tuple(tasks) if isinstance(tasks, list) else (tasks,))
     )
-    terms = EpisodeSettings(**{"system_prompt": SYSTEM, **terms})
-    study = Study(model, suite, arms, terms, sandbox or Host(), helpers=helpers or {}, trials=trials)
+    settings = EpisodeSettings(**{"system_prompt": SYSTEM, **settings})
+    study = Study(model, suite, arms, settings, sandbox or Host(), helpers=helpers or {}, trials=trials)
     outcome = run_studies([study], out, budget_usd=budget)
     return Played(RunFolder(out), outcome)
 

@@ -35,12 +35,12 @@ def arm(strategy, window=1100, name=None):
     return Arm(name or strategy, stack, window, strategy == "full", strategy, [layer])
 
 
-def study(out, arms, suite=None, model=None, trials=1, condition="", **terms):
+def study(out, arms, suite=None, model=None, trials=1, condition="", **settings):
     model = model or Scripted(agent, note_taker, limit=32_000, prices=PRICES)
     arms = [arm(one) if isinstance(one, str) else one for one in arms]
-    terms = EpisodeSettings(**{"system_prompt": SYSTEM, **terms})
+    settings = EpisodeSettings(**{"system_prompt": SYSTEM, **settings})
     run_studies(
-        [Study(model, suite or errands(), arms, terms, Host(), trials=trials, condition=condition)], out
+        [Study(model, suite or errands(), arms, settings, Host(), trials=trials, condition=condition)], out
     )
     return out
 

@@ -180,7 +180,7 @@ def test_what_cannot_be_proved_is_named_and_left_out_and_limit_counts_the_rest(c
     played = play(model, suite(*rows, lacking, instance(1), limit=1), sandbox=Bubblewrap())
     assert [played.row[key] for key in ("task", "success", "dropped_tests")] == ["toy__toy-2", "1", "1"]
     left_out, printed = (
-        played.folder.manifest.cells[0].config["selection"]["left_out"],
+        played.folder.manifest.studies[0].config["selection"]["left_out"],
         capsys.readouterr().err,
     )
     for row, reason in zip(rows, UNPROVED, strict=True):

@@ -81,7 +81,9 @@ def test_the_hosted_size_passes_100k_tokens_and_its_code_edits_are_checked():
     study = configured("tasks=workday-large", "tasks.count=1")
     (task,) = study.suite.select(None)
     count = ApiModel(name="openai/gpt-4o").count
-    assert sum(count(text[: study.terms.max_result_chars]) for text in task.layout.files.values()) > 100_000
+    assert (
+        sum(count(text[: study.settings.max_result_chars]) for text in task.layout.files.values()) > 100_000
+    )
     day = replace(study.suite, chores=2, filler_lines=3)
     assert play(Scripted(worker), day).row["success"] == "1"
 

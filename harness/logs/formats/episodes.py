@@ -10,7 +10,7 @@ from context_trials.harness.logs.builder import LogBuilder
 from context_trials.harness.logs.log import Entry, Log, LoggedCall
 from context_trials.harness.proxy.recording import SUITE as SERVED
 from context_trials.harness.store.folder import RunFolder
-from context_trials.harness.store.schema import Cell, Trace
+from context_trials.harness.store.schema import StudyRecord, Trace
 
 
 def read_run(path: Path) -> Iterator[Log]:
@@ -20,16 +20,16 @@ def read_run(path: Path) -> Iterator[Log]:
         for record in folder.records()
         if record["cost_usd"] and record["cache_read_tokens"] < record["priced_read_tokens"]
     }
-    for cell in folder.manifest.cells:
-        for task, trial in product(cell.tasks, range(cell.trials)):
-            journal = folder.read_journal(cell.unit_key(task, trial))
-            traces = {a: journal.get("trace", cell.episode_key(task, trial, a), Trace) for a in cell.arms}
+    for study in folder.manifest.studies:
+        for task, trial in product(study.tasks, range(study.trials)):
+            journal = folder.read_journal(study.unit_key(task, trial))
+            traces = {a: journal.get("trace", study.episode_key(task, trial, a), Trace) for a in study.arms}
             if usable := {arm: trace for arm, trace in traces.items() if trace and _is_whole(trace)}:
                 arm = max(usable, key=lambda arm: _preference(usable[arm]))
-                names = filter(None, (*cell.names, task, str(trial), arm))
+                names = filter(None, (*study.names, task, str(trial), arm))
                 # A study's arms warm each other's cache, so its counts are used only where they show misses.
-                shows_cache = cell.suite == SERVED or cell.episode_key(task, trial, arm) in missed
-                yield _log(f"{path}#{'/'.join(names)}", cell, usable[arm], shows_cache)
+                shows_cache = study.suite == SERVED or study.episode_key(task, trial, arm) in missed
+                yield _log(f"{path}#{'/'.join(names)}", study, usable[arm], shows_cache)
                 found = True
     if not found:
         raise BadInput(f"{path} holds no episode whose history is whole: run strategy=full")
@@ -47,7 +47,7 @@ def _preference(trace: Trace) -> tuple[bool, bool, int]:
     return last.role == "assistant", not trace.acts, len(trace.transcripts[0])
 
 
-def _log(name: str, cell: Cell, trace: Trace, shows_cache: bool) -> Log:
+def _log(name: str, study: StudyRecord, trace: Trace, shows_cache: bool) -> Log:
     builder = LogBuilder()
     # Once a strategy has cut, the provider's counts are no longer those of the whole history.
     cut = min((act.call for act in trace.acts), default=len(trace.calls))
@@ -63,7 +63,7 @@ def _log(name: str, cell: Cell, trace: Trace, shows_cache: bool) -> Log:
     for message in messages:
         call = None
         if message.role == "assistant":
-            call = LoggedCall(usages.get(message.source), model=cell.info.name, shows_cache=shows_cache)
+            call = LoggedCall(usages.get(message.source), model=study.info.name, shows_cache=shows_cache)
         builder.entries.append(Entry(replace(message, source=None), call))
     head = trace.view(next(trace.prompts())[1])
-    return builder.finish(name, head.system, estimate=True, tools=head.tools, prices=cell.info.prices)
+    return builder.finish(name, head.system, estimate=True, tools=head.tools, prices=study.info.prices)
