@@ -1,6 +1,8 @@
 """context-trials: read the command, hand it over, and turn what happens into an exit status."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -150,6 +152,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides += rest
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model may write what this terminal cannot show
+    gc.set_threshold(50_000)  # at Python's usual rate, looking for garbage takes a tenth of a command's time
+    atexit.register(gc.freeze)  # or Python collects every library's objects once more as it exits
     try:
         return int(importlib.import_module(f"{__package__}.{arguments.command}").main(arguments))
     except (BadInput, Halt, MachineFault) as error:

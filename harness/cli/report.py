@@ -1,8 +1,6 @@
 """context-trials report"""
 
 import argparse
-import atexit
-import gc
 from pathlib import Path
 
 from context_trials.harness.cli.terminal import print_section, say, warn
@@ -10,10 +8,6 @@ from context_trials.harness.report.report import compare
 
 
 def main(arguments: argparse.Namespace) -> int:
-    # A report makes millions of small objects that live until it ends, and looking for garbage among them
-    # at Python's usual rate takes a tenth of its time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     report = compare(
         *arguments.sources,
         baseline=arguments.baseline,

@@ -1,8 +1,6 @@
 """context-trials run"""
 
 import argparse
-import atexit
-import gc
 import re
 import shlex
 import signal
@@ -46,8 +44,6 @@ def main(arguments: argparse.Namespace) -> int:
         notify(
             f"Lengths go up to {longest:,} tokens. With dry_run=true, the same command says what that costs."
         )
-    gc.set_threshold(20_000)  # one model call makes thousands of objects, and nearly all die by themselves
-    atexit.register(gc.freeze)  # or Python collects all of litellm's objects once more as it exits
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
     outcome = run_request(request, Progress(), overrides)
     summarise(outcome)

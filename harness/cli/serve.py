@@ -2,6 +2,7 @@
 
 import argparse
 import signal
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields
@@ -40,6 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
             cleanup.enter_context(recorder.running())
             sessions.on_change = recorder.changed
         print(_introduction(arm, options, server.url), flush=True)
+        threading.Thread(target=sessions.warm_up).start()
         # So that the sessions are saved after `kill`, as they are after Ctrl-C.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         cleanup.callback(signal.signal, signal.SIGTERM, previous)

@@ -257,10 +257,12 @@ class Sessions:
                 del self._interceptor.threads[oldest]
                 size -= oldest.size
 
-    def _check_strategy(self) -> None:
-        """This also loads the tokenizers and prices, so that the first request need not wait for them."""
+    def warm_up(self) -> None:
+        """Load the tokenizers while the user starts their agent, so that no request waits for them."""
         for tokenizer in (OPENAI_TOKENIZER, OTHER_TOKENIZER):
             tokenizer.count("Ready.")
+
+    def _check_strategy(self) -> None:
         body = CHAT.new_request("model", View("", (Message("user", "Ready?"),)), self.options.reserved)
         body["tools"] = [{"type": "function", "function": {"name": "clients_own_tool"}}]
         try:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from context_trials.harness.report import drawing
-from context_trials.harness.report.section import Chart, Colours, Section
+from context_trials.harness.report.section import Colours, Section
 
 TEMPLATES = Path(__file__).with_name("templates")
 MIN_PIXELS_PER_POINT = 1.05  # at which a figure's 10-point text is still legible
@@ -58,22 +58,15 @@ def sections_page(
     strategies: Mapping[str, str],
     palette: Colours,
     names: Sequence[str] = (),
-    svgs: Mapping[str, bytes] | None = None,
+    drawn: Mapping[str, drawing.Drawn] | None = None,
 ) -> bytes:
-    """`strategies` has each arm's. A report also has the `names` of its sources, and its charts as `svgs`."""
-    pictures = {}
-    for chart in (chart for section in sections for chart in section.charts):
-        svg = svgs[chart.name] if svgs else drawing.images(drawing.draw(chart, palette), ["svg"])["svg"]
-        pictures[chart.name] = picture(chart, palette, svg)
+    """`strategies` has each arm's. A report also has the `names` of its sources, and its charts `drawn`."""
+    if drawn is None:
+        drawn = drawing.draw_all([c for section in sections for c in section.charts], palette, ["svg"])
+    pictures = {name: Picture(_image(one.files["svg"]), _image(one.for_phone)) for name, one in drawn.items()}
     colours = {arm: palette[strategy] for arm, strategy in strategies.items()}
     texts = {"heading": heading, "intro": intro, "notes": notes, "method": method, "names": names}
     return render("report", sections=sections, pictures=pictures, colours=colours, **texts)
-
-
-def picture(chart: Chart, colours: Colours, svg: bytes) -> Picture:
-    """`svg` is the chart as it is saved. It is drawn once more, for a phone."""
-    narrow = drawing.images(drawing.draw(chart, colours, narrow=True), ["svg"])["svg"]
-    return Picture(_image(svg), _image(narrow))
 
 
 def _image(svg: bytes) -> Image:

@@ -243,11 +243,8 @@ def _has_arm(board: pd.DataFrame, name: str) -> bool:
 def write_report(report: Report, out: Path, episode_bytes: int = MAX_BYTES) -> Path:
     """Returns the path of the page. `episode_bytes` limits the files of the episodes' own pages."""
     files = {f"{name}.csv": csv_text(table).encode(errors="replace") for name, table in report.tables.items()}
-    svgs = {}
-    for chart in report.charts.values():
-        images = drawing.images(drawing.draw(chart, report.colours))
-        files |= {f"figures/{chart.name}.{kind}": data for kind, data in images.items()}
-        svgs[chart.name] = images["svg"]
+    drawn = drawing.draw_all(list(report.charts.values()), report.colours, ["png", "svg", "pdf"])
+    files |= {f"figures/{name}.{kind}": data for name in drawn for kind, data in drawn[name].files.items()}
     board, sources = report.leaderboard, [Path(source).resolve() for source in report.options.sources]
     strategies = dict(zip(board["arm"], board["strategy"], strict=True))
     # A report is published, so it names its sources without the path of its maker's machine.
@@ -261,7 +258,7 @@ def write_report(report: Report, out: Path, episode_bytes: int = MAX_BYTES) -> P
         strategies,
         report.colours,
         names,
-        svgs,
+        drawn,
     )
     files |= episode_files(report.groups, episode_bytes)
     files["report.md"] = markdown(report).encode(errors="replace")

@@ -7,7 +7,7 @@ from our source files, so the run plays the episodes again from the journal and 
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -176,6 +176,24 @@ def recorded_measures(replayed: Json, recorded: Mapping[str, Any], loop: int) ->
     return {name: value for name, value in replayed.items() if name not in unknown}
 
 
+def is_earlier(manifest: Manifest) -> bool:
+    return manifest.format < FORMAT
+
+
+def only_regraded(
+    manifest: Manifest, finished: Container[str], new: StudyRecord
+) -> Iterator[tuple[tuple[str, str, str], str, int, str]]:
+    """The episodes that a run into an earlier format's folder plays from the journal, at no cost."""
+    for old in manifest.studies if is_earlier(manifest) else ():
+        if (old.names, old.limits_hash) != (new.names, new.limits_hash):
+            continue
+        for task, trial, arm in old.slots():
+            same_arm = arm in new.arms and new.arms[arm].hash == old.arms[arm].hash
+            same_task = new.tasks.get(task) == old.tasks[task]
+            if same_arm and same_task and old.episode_key(task, trial, arm) in finished:
+                yield old.names, task, trial, arm
+
+
 def migrate_report(record: Json) -> Json:
     """The content of report.json in today's shape. The first method was not recorded."""
     return {"method": 1} | record
@@ -235,7 +253,7 @@ class JournalNames:
         self._taken = set(stored.names.values() if stored else ())
         self._has_journal = has_journal
         self._with_ignored: dict[Path, Folder] = {}
-        if manifest.format < FORMAT:
+        if is_earlier(manifest):
             notify(
                 "An earlier version made this folder, so its episodes are played again from the journal and "
                 "regraded. No recorded reply is paid for again. A hosted model is called only where a "

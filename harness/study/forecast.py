@@ -21,9 +21,10 @@ from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.probes import PROBE_CALLS
 from context_trials.harness.episode.run import bare_size
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.migration import only_regraded
 from context_trials.harness.store.schema import Answer, StudyRecord, Trace
 from context_trials.harness.study.plan import Plan
-from context_trials.harness.study.unit import PendingWork, backlog
+from context_trials.harness.study.unit import PendingWork, Slot, backlog
 
 # Work in a repository: the turns for a request, and the tokens that each turn's tools return.
 ISSUE_TURNS, ISSUE_RESULT = 45, 450  # one open-ended request
@@ -241,7 +242,11 @@ class Forecast:
 
 
 def forecast(plans: Sequence[Plan], folder: RunFolder) -> list[Forecast]:
-    parts = [part for unit in backlog(folder, plans).values() for part in unit]
+    free: set[Slot] = set()
+    if folder.has_run:
+        finished = {record["key"] for record in folder.records() if record["stop_reason"] != "error"}
+        free = {slot for plan in plans for slot in only_regraded(folder.manifest, finished, plan.study)}
+    parts = [part for unit in backlog(folder, plans, free).values() for part in unit]
     return [_forecast(plan, [part for part in parts if part.plan is plan], folder) for plan in plans]
 
 

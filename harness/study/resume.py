@@ -15,6 +15,7 @@ from context_trials.harness.core.pins import Pins
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.provider import PriceOverrides
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.migration import is_earlier
 from context_trials.harness.store.schema import StudyRecord
 
 Config = Mapping[str, Any]
@@ -89,7 +90,7 @@ class EarlierLaunches:
             if (key := old.episode_key(task, trial, arm)) != (now := new.episode_key(task, trial, arm))
             if key in self._finished and now not in self._finished
         ]
-        if stale:
+        if stale and not is_earlier(self._folder.manifest):  # the migration gives its own notice
             self._tell(
                 f"Out of date, and so played again: {len(stale):,} episodes of "
                 f"{first_few(list(dict.fromkeys(stale)))}. {_what_changed(old, new)} changed. "

@@ -17,6 +17,9 @@ from studies import PRICES, agent, edit_records, note_taker
 from context_trials import Prune, open_episode
 from context_trials.harness.core.files import lines
 from context_trials.harness.logs.formats.episodes import read_run
+from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.study.forecast import forecast
+from context_trials.harness.study.plan import make_plans
 from context_trials.tasks.rot.workday import WorkdayRot
 from context_trials.tasks.workday import Workday
 
@@ -152,6 +155,22 @@ def test_format_3_resumes_with_no_call_paid_twice(cli, name, calls_left):
     assert_nothing_was_paid_twice(calls_left, name)
     assert cli("report", "old")[0] == 0
     assert cli("verify", "old")[1].endswith("\nVerified.\n")
+
+
+@pytest.mark.parametrize("name", ["3", "3-stopped"])
+def test_finished_episodes_of_format_3_are_not_forecast_or_called_out_of_date(name, monkeypatch, capsys):
+    copy(name)
+    forecasts = []
+
+    def plan_only(studies, identities, budget):
+        forecasts.extend(forecast(make_plans(studies, identities, budget), RunFolder("old")))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("context_trials.harness.api.studies.make_plans", plan_only)
+    with pytest.raises(KeyboardInterrupt):
+        released.format_3("old", released.format_3_model())
+    assert sum(forecasts[0].due.values()) == {"3": 0, "3-stopped": 4}[name]
+    assert "Out of date" not in capsys.readouterr().err
 
 
 def assert_nothing_was_paid_twice(new_calls, name):
