@@ -16,6 +16,8 @@ from fake_server.rules import (
     unsign,
 )
 
+GPT_5_6_OR_LATER = re.compile(r"gpt-(5\.[6-9]|[6-9])")
+
 
 def check(body):
     model = body.get("model", "").lower()
@@ -41,6 +43,8 @@ def check(body):
                 raise Refused("arguments are not JSON") from None
     require(not waiting, "tool calls must be followed by their results")
     require(body.get("tools") != [], "tools must not be empty")
+    if body.get("tools") and GPT_5_6_OR_LATER.match(model):
+        require(body.get("reasoning_effort") == "none", "function tools with reasoning need /v1/responses")
     for tool in body.get("tools", ()):
         require_name(tool["function"]["name"])
     if re.search("mistral|gemma", model):

@@ -1,8 +1,9 @@
 """Anthropic's Messages. Haiku 4.5 and Sonnet 4.5 follow the older thinking rules, other names the newer."""
 
 import json
+import re
 from dataclasses import replace
-from itertools import count
+from itertools import count, groupby
 
 from fake_server.rules import Entry, Prompt, require, require_name, schemas, sign, text_of, unsign
 
@@ -15,11 +16,13 @@ def is_older(body):
 
 def blocks_of(message):
     content = message["content"]
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content
 
 
 def binding(body, before):
-    """Newer models bind a thinking block to all that came before it."""
+    """Newer models bind a thinking block to all that came before it, which a deferred tool did not."""
 
     def bare(value):
         if isinstance(value, dict):
@@ -28,7 +31,9 @@ def binding(body, before):
 
     if is_older(body):
         return ""
-    return str(hash(json.dumps(bare([body.get("system"), body.get("tools"), body["messages"][:before]]))))
+    tools = [tool for tool in body.get("tools", ()) if not tool.get("defer_loading")]
+    earlier = [message | {"content": blocks_of(message)} for message in body["messages"][:before]]
+    return str(hash(json.dumps(bare([body.get("system"), tools, earlier]), sort_keys=True)))
 
 
 def wants_thinking(body):
@@ -49,9 +54,38 @@ def thinking_went_off(body):
     return opening not in (None, "thinking")
 
 
+def check_sender(body, path, headers):
+    if headers.get("authorization", "").startswith("Bearer sk-ant-oat"):  # a subscription's token
+        is_own = re.search("Claude (Code|Agent SDK)", text_of(body.get("system")))
+        require(is_own, "this credential is only authorized for use with Claude Code")
+
+
+def check_system_messages(messages):
+    """Neighbours are judged together. One that only sets the effort may stand anywhere."""
+    runs = [(role, list(run)) for role, run in groupby(messages, key=lambda message: message["role"])]
+    roles = [None, *(role for role, _ in runs), None]
+    for place, (role, run) in enumerate(runs):
+        if role == "system" and any(map(blocks_of, run)):
+            require(roles[place] == "user", "a system message must follow a user turn")
+            require(roles[place + 2] != "user", "a system message must precede an assistant turn, or be last")
+
+
+def check_references(body):
+    """A reference needs its tool. No source says that an old call to a deferred tool needs its reference."""
+    names = {tool["name"] for tool in body.get("tools", ())}
+    for message in body["messages"]:
+        for result in blocks_of(message):
+            if result["type"] == "tool_result" and isinstance(result.get("content"), list):
+                referred = {part["tool_name"] for part in result["content"] if "tool_name" in part}
+                require(referred <= names, "a tool reference was not found in the available tools")
+
+
 def check(body):
     messages = body["messages"]
-    require(messages and messages[0]["role"] == "user", "the first message must be the user's")
+    turns = [message["role"] for message in messages if message["role"] != "system"]
+    require(turns[:1] == ["user"], "the first message must be the user's")
+    check_system_messages(messages)
+    check_references(body)
     require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks with cache_control")
     if wants_thinking(body):
         budget = body["thinking"].get("budget_tokens", 0)
@@ -64,6 +98,8 @@ def check(body):
     waiting = []
     for place, message in enumerate(messages):
         blocks = blocks_of(message)
+        if not blocks and message["role"] == "system" and "output_config" in message:
+            continue
         require(blocks, "an empty message")
         answered = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         require(

@@ -8,30 +8,48 @@ from fake_server.rules import Entry, Prompt, as_json, require, require_name, sch
 __all__ = ["check", "error", "read", "reply"]
 
 CALLS, RESULTS = ("function_call", "custom_tool_call"), ("function_call_output", "custom_tool_call_output")
+CHATGPT_BACKEND = "/backend-api/codex"  # the path of a ChatGPT login's upstream
+LITE_HEADER = "x-openai-internal-codex-responses-lite"
 numbers = count()
+
+
+def check_sender(body, path, headers):
+    if LITE_HEADER in headers:
+        context = (body.get("reasoning") or {}).get("context")
+        require(context == "all_turns", "Responses-Lite requires reasoning.context to be all_turns")
+        require(body.get("parallel_tool_calls") is False, "Responses-Lite requires parallel_tool_calls=false")
+    if path.startswith(CHATGPT_BACKEND):
+        require("max_output_tokens" not in body, "Unsupported parameter: max_output_tokens")
+        require(body.get("store") is False, "store must be set to false")
+
+
+def named_tools(body):
+    """The service's own tools, such as web search, have only a type."""
+    return [tool for tool in body.get("tools", ()) if "name" in tool or tool.get("type") == "function"]
 
 
 def check(body):
     require("seed" not in body, "Unknown parameter: 'seed'.")
-    for tool in body.get("tools", ()):
+    for tool in named_tools(body):
         require_name(tool["name"])
     ids = [item["id"] for item in body["input"] if "id" in item]
     require(len(ids) == len(set(ids)), "duplicate item id")
-    waiting = []
+    called, waiting = set(), set()
     for item, following in pairwise([*body["input"], {}]):
         if item.get("type") in CALLS:
             require_name(item["name"])
             require(len(item["call_id"]) <= 64, "call_id is too long")
-            waiting.append(item["call_id"])
+            called.add(item["call_id"])
+            waiting.add(item["call_id"])
         elif item.get("type") in RESULTS:
-            require(item["call_id"] in waiting, "no tool call found for this output")
-            waiting.remove(item["call_id"])
+            require(item["call_id"] in called, "no tool call found for this output")
+            waiting.discard(item["call_id"])  # a call may have several outputs
         elif item.get("type") == "reasoning":
             require(item.get("encrypted_content"), "the reasoning item is not stored")
             unsign(item["encrypted_content"])
             followed = following.get("type") in (*CALLS, "reasoning")
             require(followed or following.get("role") == "assistant", "reasoning needs its following item")
-        elif item["role"] == "user":
+        elif item.get("role") == "user":
             require(not waiting, "no tool output found for a function call")
     require(not waiting, "no tool output found for a function call")
 
@@ -44,6 +62,8 @@ def read(body):
             entries.append(Entry("system", as_json(item["tools"])))
         elif kind in RESULTS:
             entries.append(Entry("tool", text_of(item["output"])))
+        elif kind == "agent_message":  # from one of Codex's agents to another
+            entries.append(Entry("user", text_of(item["content"])))
         elif kind == "message" and item["role"] != "assistant":
             entries.append(Entry(item["role"], text_of(item["content"])))
         else:
@@ -56,7 +76,7 @@ def read(body):
             else:
                 entries[-1].text += text_of(item["content"])
     keeps = (body.get("reasoning") or {}).get("context") != "current_turn"
-    return Prompt(schemas(body.get("tools", ())), entries, keeps)
+    return Prompt(schemas(named_tools(body)), entries, keeps)
 
 
 def reply(body, say, tokens):

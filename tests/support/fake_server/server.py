@@ -30,7 +30,7 @@ class FakeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script = [Say()]
         self.requests, self.refusals = [], []
-        self.paths = []
+        self.paths, self.headers = [], []  # of each request. The headers have their names in lower case
         self.clients = set()  # the address and port of every connection that brought a request
         self.thinking_went_off = []  # the places in `requests` where Claude silently stopped thinking
         self.meter, self.counted = None, []
@@ -53,6 +53,16 @@ class FakeServer(ThreadingHTTPServer):
         from fake_server.counting import Meter  # it needs litellm, which the default mode does without
 
         self.meter = Meter(model, scale)
+
+    def refuse_sender(self, wire, body, path, headers):
+        """Some requests are refused only for a kind of login, or under a header."""
+        try:
+            if wire in (messages, responses):
+                wire.check_sender(body, path, headers)
+        except Refused as refusal:
+            self.refusals.append(str(refusal))
+            return Fail(400, str(refusal))
+        return None
 
     def answer(self, wire, body):
         """What the script says to do, with its token counts filled in."""
@@ -103,10 +113,12 @@ class Handler(BaseHTTPRequestHandler):
         if wire is None:
             self.send(404, {"error": "no such route"}, {})
             return
+        headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.paths.append(path)
+        self.server.headers.append(headers)
         self.server.clients.add(self.client_address)
         self.server.requests.append(body)
-        reply = self.server.answer(wire, body)
+        reply = self.server.refuse_sender(wire, body, path, headers) or self.server.answer(wire, body)
         if isinstance(reply, Hang):
             time.sleep(reply.seconds)
             self.close_connection = True
@@ -119,7 +131,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def stream(self, events):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        if not self.path.startswith(responses.CHATGPT_BACKEND):  # which may stream with no type
+            self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for event in chain(events, [b""]):
