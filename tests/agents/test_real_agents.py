@@ -7,22 +7,19 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
-import yaml
 from coding import make_shop
 from fake_server import Fail
 from outside_agents import SUMMARY, Worker, asks_for_summary, following, tool_names, write_session
+from real_features import installed
 from scripted import table
 
 import context_trials as ct
 from context_trials.harness.agents.process import AgentProcess
 from context_trials.harness.agents.session import RequestPacker, StoredSession
-from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.pricing import OPENING_REMINDER
 from context_trials.harness.logs.files import usual_places
 from context_trials.harness.store.folder import RunFolder
@@ -38,22 +35,6 @@ AGENTS = {
     "opencode": ("openai", 18_000),
     "mini-swe-agent": ("openai", 8_000),
 }
-
-
-def installed(name):
-    """The version that the recipe tells users to install."""
-    recipe = yaml.safe_load((ROOT / f"configs/agent/{name}.yaml").read_text())
-    installer, *_, package = recipe["install"].split()
-
-    def install(folder):
-        if installer == "npm":
-            subprocess.run(["npm", "install", "--prefix", folder, package], check=True)
-        else:
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
-
-    folder = cached(f"agents/{package.rpartition('/')[2]}", install)
-    return folder / ("node_modules/.bin" if installer == "npm" else "bin") / recipe["program"]
 
 
 @pytest.fixture
