@@ -13,12 +13,15 @@ from typing import TypeVar
 
 from context_trials.harness.context import clearing
 from context_trials.harness.context.meter import Blame, Meter, Oversized
+from context_trials.harness.context.protection import Protection
 from context_trials.harness.core.errors import Halt, Overflow, Stop, StrategyError
-from context_trials.harness.core.messages import Message, ToolSpec, View, shared_prefix
+from context_trials.harness.core.messages import Message, ToolCall, ToolSpec, View, shared_prefix
 from context_trials.harness.core.model import Reply
 from context_trials.harness.core.settings import kind_of
 from context_trials.harness.core.strategy import Setup, Strategy
 from context_trials.harness.core.tool import Result
+from context_trials.harness.wire import roles
+from context_trials.harness.wire.roles import PartRole
 
 T = TypeVar("T")
 WINDOW_TOLERANCE = 0.1  # how far past the window a request may prove to be, by the provider's count
@@ -67,6 +70,8 @@ class AgentContext:
         self.turns_since_reduction = 0
         self._requests: list[int] = []
         self._work_began = 0  # the latest request that interrupted no other
+        self._protection = Protection()
+        self._pointed_to: set[int] = set()  # earlier reads that the newest results only point to
         self._owners: dict[str, Strategy] = {}  # of the tools that strategies added
         self._acting: Strategy | None = None
         given = setup
@@ -87,27 +92,47 @@ class AgentContext:
             self._append(Message("assistant", "OK."))
 
     @property
-    def request(self) -> Message:
-        return self._messages[self._requests[-1]]
+    def requests(self) -> Sequence[int]:
+        return self._requests
 
-    def add_request(self, text: str, interrupts: bool = False) -> None:
+    @property
+    def request(self) -> Message:
+        return self._messages[self.requests[-1]]
+
+    def add_request(self, text: str, interrupts: bool = False, parts: Sequence[PartRole] = ()) -> None:
         """One that `interrupts` comes in the middle of the work on another, which then stays pinned too."""
         self._requests.append(len(self._messages))
         self._append(Message("user", text))
         if not interrupts:
-            self._work_began = self._requests[-1]
-        pinned = *self._opening, *self._requests[: self._pin_first], self._work_began, self._requests[-1]
-        self.view = replace(self.view, pinned=frozenset(pinned))
+            self._work_began = self.requests[-1]
+        self._protect(parts)
         self.at_boundary = self._request_is_new = True
 
-    def add_reminder(self, text: str) -> None:
-        """A message that an outside agent or a strategy adds. It is history, and not a new request."""
+    def add_reminder(self, text: str, parts: Sequence[PartRole] | None = None) -> None:
+        """A message that is not a new request. An outside agent's has `parts`. A strategy's is history."""
         self._append(Message("user", text))
+        if parts is not None:
+            self._protect(parts)
 
     def add_reply(self, message: Message) -> None:
         self._append(message)
         self.at_boundary = False
         self.turns_since_reduction += 1
+        if self._pointed_to:
+            self._pointed_to = set()
+            self._pin()
+
+    def add_outside_result(self, call: ToolCall, message: Message) -> None:
+        """A result of an outside agent's tool. The agent does not know what has been cut from the view."""
+        earlier = roles.result_pointed_to(call, message, self._messages)
+        if earlier and earlier.digest not in (other.digest for other in self.view.messages):
+            message, earlier = replace(message, content=earlier.content), None
+        self.add_result(call.id, Result(message.content, message.error, call.name), message)
+        if earlier and earlier.source is not None:
+            self._pointed_to = self._pointed_to | {earlier.source}
+        parts = roles.roles_of_result(call, message)
+        if parts or earlier:
+            self._protect(parts)
 
     def add_result(self, call_id: str, result: Result, message: Message | None = None) -> None:
         """`message` is the result as a message, where the caller has one. It saves hashing it again."""
@@ -131,7 +156,7 @@ class AgentContext:
             for strategy in self._stack:
                 with self._blaming(strategy):
                     if strategy.due(self.view, self):
-                        self._accept(_returned(strategy.reduce(self.view, self), View, "reduce"))
+                        self._reduce(strategy)
             if self.at_boundary and self._request_is_new:
                 self._request_is_new = False  # a request may be sent more than once
                 self._add_before_request()
@@ -154,7 +179,7 @@ class AgentContext:
         """A context that goes on from here by itself, with the same meter."""
         other = copy(self)
         other.transcript = other._messages = list(self._messages)
-        other._requests, other.store = list(self._requests), dict(self.store)
+        other._requests, other.store = list(self.requests), dict(self.store)
         other._stack, other.route = self._own_stack, None
         return other
 
@@ -164,6 +189,7 @@ class AgentContext:
         other._meter, other._stack, other._own_stack = meter, stack, stack
         other.reserved = meter.lead.max_output_tokens
         other.budget = window - other.reserved
+        other._pin()
         return other
 
     @contextmanager
@@ -242,6 +268,22 @@ class AgentContext:
         self._messages.append(message.placed_at(len(self._messages)))
         self.view = replace(self.view, messages=(*self.view.messages, self._messages[-1]))
 
+    def _protect(self, parts: Sequence[PartRole]) -> None:
+        self._protection = self._protection.with_message(parts, self._messages, self.requests)
+        self._pin()
+
+    def _pinned_requests(self) -> set[int]:
+        if not self.requests:
+            return set()
+        return {*self._opening, *self.requests[: self._pin_first], self._work_began, self.requests[-1]}
+
+    def _pin(self) -> None:
+        pinned = self._pinned_requests() | self._pointed_to
+        if self._protection.parts:
+            room = self.budget - self.count(replace(self.view, messages=()))
+            pinned = self._protection.in_force(pinned, room, lambda n: self.count(self._messages[n]))
+        self.view = replace(self.view, pinned=frozenset(pinned))
+
     def _add_before_request(self) -> None:
         """The request has not been sent yet, so all that the provider has cached stays as it is."""
         for strategy in self._stack:
@@ -270,19 +312,34 @@ class AgentContext:
         if (size := self.count(clearing.at_its_smallest(view))) > self.budget:
             raise Overflow(f"{size} tokens in and {self.reserved} out pass the window")
 
-    def _accept(self, view: View) -> None:
-        old = self.view
-        if view.digest == old.digest:
-            return
+    def _reduce(self, strategy: Strategy) -> None:
+        """If what is put back overfills the window, the strategy is asked again, with that much less."""
+        put_back = self._accept(_returned(strategy.reduce(self.view, self), View, "reduce"))
+        if put_back > 0 and self.count(self.view) > self.budget:
+            self.budget -= put_back
+            try:
+                self._accept(_returned(strategy.reduce(self.view, self), View, "reduce"))
+            finally:
+                self.budget += put_back
+
+    def _accept(self, cut: View) -> int:
+        """Returns the tokens that were put back."""
+        old, requests = self.view, self._pinned_requests()
+        if cut.digest == old.digest:
+            return 0
+        view = self._protection.put_back(old, cut, old.pinned - requests)
+        put_back = self.count(view) - self.count(cut) if view.messages != cut.messages else 0
         if fault := view.fault():
             raise StrategyError(fault)
         if view.system != old.system:
             raise StrategyError("the system prompt was changed")
         kept = {(message.source, message.digest) for message in view.messages}
-        if any((source, self._messages[source].digest) not in kept for source in old.pinned):
+        if any((source, self._messages[source].digest) not in kept for source in requests):
             raise StrategyError("the current request, or a pinned one, was removed or changed")
         view = self._after_edit(view)
         before, after = self.count(old), self.count(view)
+        if after >= before > after - put_back:
+            return put_back
         if after >= before:
             raise StrategyError(f"the reduction did not shrink the view: {before} tokens became {after}")
         self.view, self.turns_since_reduction = view, 0
@@ -293,6 +350,7 @@ class AgentContext:
             and not _opens_with_thinking(view)
         ):
             self._meter.warn(THINKING_OFF)
+        return put_back
 
     def _after_edit(self, view: View) -> View:
         """Where a signature binds thinking to all that came before it, none survives an earlier edit."""

@@ -19,6 +19,7 @@ from context_trials.harness.core.tool import Result, Tool
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json, with_lost_mark_at_end
 from context_trials.harness.wire.request import ClientRequest, Entry
+from context_trials.harness.wire.roles import PartRole, roles_of_reminder, roles_of_request
 
 
 @dataclass(frozen=True)
@@ -157,17 +158,20 @@ class Thread:
         if entry.kind == "request":
             earlier = (request.entries[n] for n in reversed(range(len(self._seen))))
             previous = next((other.kind for other in earlier if other.kind != "reminder"), None)
-            context.add_request(message.content, interrupts=previous == "result")
+            interrupts = previous in ("result", "request")
+            context.add_request(message.content, interrupts, roles_of_request(message.content))
+        elif entry.call_id:
+            context.add_reminder(message.content, [PartRole("call", call_id=entry.call_id)])
         elif entry.kind == "reminder":
-            context.add_reminder(message.content)
+            context.add_reminder(message.content, roles_of_reminder(message.content))
         elif entry.kind == "reply":
             thinking_tokens = self._thinking_tokens if message.has_thinking else 0
             context.add_reply(replace(message, thinking_tokens=thinking_tokens))
             self._thinking_tokens = 0
         else:
             reply = next(other for other in reversed(context.transcript) if other.role == "assistant")
-            tool = next(call.name for call in reply.calls if call.id == message.call_id)
-            context.add_result(message.call_id or "", Result(message.content, message.error, tool))
+            call = next(call for call in reply.calls if call.id == message.call_id)
+            context.add_outside_result(call, message)
         self._seen.append(message.digest)
 
     def _count_media(self, entry: Entry) -> None:

@@ -126,7 +126,8 @@ class View:
         return tuple(blocks)
 
     def is_pinned(self, block: Block) -> bool:
-        return block[0].source in self.pinned
+        """Whether it must not be dropped. Its results that are not in `pinned` may still be cleared."""
+        return any(message.source in self.pinned for message in block)
 
     def with_blocks(self, blocks: Iterable[Block]) -> "View":
         return replace(self, messages=tuple(message for block in blocks for message in block))

@@ -68,12 +68,17 @@ class Context(Protocol):
 
     transcript: Sequence[Message]  # all that this agent was told and said. Read it; never change it
     earlier_conversations: Sequence[Sequence[Message]]  # the transcripts before this one, the oldest first
+    view: View  # as it stands now
     task_setup: Setup  # as the task handed it over, before any `open`
     store: MutableMapping[str, str]  # the strategy's own memory, for this agent in this episode
     budget: int  # the window, less the output reserved
     reserved: int  # the most tokens that a reply may have
     at_boundary: bool  # the current request is new: the model has not yet answered it
     turns_since_reduction: int
+
+    @property
+    def requests(self) -> Sequence[int]:
+        """The sources of the user's requests, the oldest first. Other user messages are reminders."""
 
     @property
     def request(self) -> Message:

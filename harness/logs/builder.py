@@ -12,7 +12,7 @@ from context_trials.harness.core.messages import Message, ToolCall
 from context_trials.harness.logs.log import REWOUND, Entry, Log, LoggedCall
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json, read_content
-from context_trials.harness.wire.request import is_reminder
+from context_trials.harness.wire.roles import is_reminder
 
 MISSING = "[not in the log]"
 # What reading a record of the wrong shape raises.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from context_trials.harness.context.context import AgentContext
 from context_trials.harness.core.errors import Stop
-from context_trials.harness.core.messages import Message, ToolSpec
+from context_trials.harness.core.messages import Message, ToolCall, ToolSpec
 from context_trials.harness.core.model import Model, ModelInfo
 from context_trials.harness.core.strategy import Context, Setup, Strategy, refusal_outside_loop
 from context_trials.harness.core.tool import Result, Tool
@@ -13,6 +13,7 @@ from context_trials.harness.logs.log import Entry
 from context_trials.harness.replay.meter import ReplayMeter, SummaryWriters
 from context_trials.harness.replay.prices import PreparedLog
 from context_trials.harness.replay.tokens import UNLOGGED
+from context_trials.harness.wire.roles import roles_of_reminder, roles_of_request
 from context_trials.strategies.handoff import Handoff
 from context_trials.strategies.threshold import Threshold
 
@@ -69,7 +70,7 @@ class Player:
     def play(self, before_turn: Callable[[], None] = lambda: None) -> "Player":
         if reason := refusal_outside_loop(self._stack):
             raise NotReplayable(reason)
-        entries, called = self.prepared.log.entries, dict[str | None, str]()
+        entries, called = self.prepared.log.entries, dict[str | None, ToolCall]()
         try:
             for entry in entries[self._place :]:
                 message = entry.message
@@ -79,11 +80,10 @@ class Player:
                     self.meter.start_turn(len(self.played))
                     before_turn()
                     self._take_turn(entry)
-                    called = {call.id: call.name for call in message.calls}
+                    called = {call.id: call for call in message.calls}
                 elif message.role == "tool":
-                    result = Result(message.content, message.error, called[message.call_id])
                     self._recorded.append(message)
-                    self.context.add_result(message.call_id or "", result, message)
+                    self.context.add_outside_result(called[message.call_id], message)
                 else:
                     self._add_from_user(entry)
                 self._place += 1
@@ -127,10 +127,11 @@ class Player:
     def _add_from_user(self, entry: Entry) -> None:
         working = bool(self._recorded) and self._recorded[-1].role == "tool"
         self._recorded.append(entry.message)
+        text = entry.message.content
         if entry.reminder:
-            self.context.add_reminder(entry.message.content)
+            self.context.add_reminder(text, roles_of_reminder(text))
         else:
-            self.context.add_request(entry.message.content, interrupts=working)
+            self.context.add_request(text, working, roles_of_request(text))
 
     def _take_turn(self, entry: Entry) -> None:
         meter, reply = self.meter, entry.message

@@ -17,7 +17,8 @@ from context_trials.harness.wire.content import (
     with_text_added,
     without_cache_mark,
 )
-from context_trials.harness.wire.request import ClientRequest, Entry, is_reminder, user_entry
+from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
+from context_trials.harness.wire.roles import is_reminder
 from context_trials.harness.wire.usage import read_usage
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -84,6 +85,8 @@ class AnthropicMessages(Codec):
             if wire["role"] == "assistant":
                 message, media_tokens = _read_assistant(blocks)
                 yield Entry("reply", message, tuple(blocks), place, media_tokens)
+            elif wire["role"] == "system":
+                yield _read_system(wire, place)
             else:
                 yield from _read_user(wire["role"], blocks, place)
 
@@ -97,8 +100,12 @@ class AnthropicMessages(Codec):
             else:
                 wire = request.body["messages"][place]
                 blocks = [block for message, entry in run if entry for block in _edited(entry, message)]
+                if wire["role"] == "system" and not wire["content"]:  # it only changes a setting
+                    history.append(wire)
+                    continue
                 _append(history, wire if blocks == as_parts(wire["content"]) else wire | {"content": blocks})
-        return history
+        opening = len(list(takewhile(_is_system, request.body["messages"])))
+        return [*history[:opening], *_with_system_in_place(history[opening:])]
 
     def _add_to_system(self, body: Json, text: str) -> None:
         body["system"] = with_text_added(body.get("system"), text)
@@ -147,6 +154,37 @@ def _read_assistant(blocks: Sequence[Json]) -> tuple[Message, int]:
     return Message("assistant", text, calls, thinking=thinking), media_tokens
 
 
+def _read_system(wire: Json, place: int) -> Entry:
+    """A change of effort is a field of the message, and stands in its text as an image would."""
+    blocks = as_parts(wire["content"])
+    settings = [{"type": "output_config", "value": wire["output_config"]}] if "output_config" in wire else []
+    text, media_tokens = read_content([*blocks, *settings])
+    return user_entry("system", text, blocks or [wire], place, media_tokens)
+
+
+def _with_system_in_place(history: Sequence[Json]) -> list[Json]:
+    """A system message must follow a user turn, and be last or precede a reply. It waits for such a place.
+
+    One with no content, which only changes a setting, may stand anywhere.
+    """
+    placed: list[Json] = []
+    waiting: list[Json] = []
+    role = ""  # of the last message that is not a system message
+    for wire in history:
+        if _is_system(wire):
+            waiting.append(wire)
+            continue
+        is_legal = role == "user" and wire["role"] == "assistant"
+        placed += [*(other for other in waiting if is_legal or not other["content"]), wire]
+        waiting = [other for other in waiting if other["content"] and not is_legal]
+        role = wire["role"]
+    return [*placed, *waiting]
+
+
+def _is_system(wire: Json) -> bool:
+    return bool(wire["role"] == "system")
+
+
 def _read_user(role: str, blocks: Sequence[Json], place: int) -> Iterator[Entry]:
     """One message may hold tool results, then reminders, then a request."""
     others = []
@@ -175,6 +213,7 @@ def _append(history: list[Json], wire: Json) -> None:
         return
     if (
         history
+        and history[-1]["content"]
         and _is_result(as_parts(history[-1]["content"])[-1])
         and _is_result(as_parts(wire["content"])[0])
     ):

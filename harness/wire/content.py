@@ -73,8 +73,10 @@ def with_lost_mark_at_end(history: list[Json], given: Sequence[Json]) -> list[Js
     marks = _cache_marks(given)
     if len(_cache_marks(history)) >= len(marks):
         return history
-    *parts, last = as_parts(history[-1]["content"])
-    return [*history[:-1], history[-1] | {"content": [*parts, last | {"cache_control": marks[-1]}]}]
+    end = max(place for place, item in enumerate(history) if item.get("content"))
+    *parts, last = as_parts(history[end]["content"])
+    marked = history[end] | {"content": [*parts, last | {"cache_control": marks[-1]}]}
+    return [*history[:end], marked, *history[end + 1 :]]
 
 
 def _cache_marks(history: Sequence[Json]) -> list[Json]:

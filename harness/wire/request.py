@@ -1,6 +1,5 @@
 """A request as a codec has read it: our messages, each beside the JSON that it came from."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +7,8 @@ from typing import Literal
 
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.wire.content import Json
+from context_trials.harness.wire.roles import is_reminder
 
-# What agents add to a history in the user's name: Claude Code's reminders, and Codex's.
-REMINDER = re.compile(
-    r"\s*(?:# AGENTS\.md instructions.*</INSTRUCTIONS>"
-    r"|<(system-reminder|environment_context|user_instructions|turn_aborted|subagent_notification)>.*</\1>)\s*",
-    re.DOTALL,
-)
 Kind = Literal["request", "reminder", "reply", "result"]
 
 
@@ -28,6 +22,7 @@ class Entry:
     place: int = -1  # where they start in the request's list
     media_tokens: int = 0  # an estimate for what is not text, such as images
     block: int = 0  # where they start in that message, if they are blocks
+    call_id: str = ""  # on a reminder: the call of which it is a further output
 
     @property
     def position(self) -> tuple[int, int]:
@@ -68,7 +63,9 @@ class ClientRequest:
 
     def fault(self) -> str | None:
         """Why a strategy cannot work on this history, if it cannot."""
-        if self.body.get("previous_response_id") or self.body.get("conversation"):
+        thread = self.body.get("thread")
+        continues = isinstance(thread, dict) and thread.get("type") == "continue"
+        if continues or self.body.get("previous_response_id") or self.body.get("conversation"):
             return "the provider holds the history, and the request has only its newest part"
         if not self.entries:
             return "there is no message to answer"
@@ -82,16 +79,6 @@ def user_entry(role: str, text: str, items: Sequence[Json], place: int, media_to
     """The entry for a message from anyone but the model or a tool."""
     kind: Kind = "request" if role == "user" and not is_reminder(text) else "reminder"
     return Entry(kind, Message("user", text), tuple(items), place, media_tokens)
-
-
-def is_reminder(text: str) -> bool:
-    match = REMINDER.fullmatch(text)
-    if match is None:
-        return False
-    if match[1] is None:
-        return True
-    # The user's own words may stand between two reminders.
-    return not re.sub(rf"<{match[1]}>.*?</{match[1]}>", "", text, flags=re.DOTALL).strip()
 
 
 def in_view_order(entries: Sequence[Entry]) -> tuple[Entry, ...]:

@@ -10,6 +10,7 @@ from context_trials.harness.core.model import Reply
 from context_trials.harness.wire.codec import Codec, Piece, write_events
 from context_trials.harness.wire.content import Json, as_parts, read_content, with_text, with_text_added
 from context_trials.harness.wire.request import ClientRequest, Entry, user_entry
+from context_trials.harness.wire.roles import REQUEST_ITEMS
 from context_trials.harness.wire.usage import read_usage
 
 TEXT_RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -81,18 +82,26 @@ class Responses(Codec):
         return [tool for item in items for tool in item["tools"]]
 
     def _read_entries(self, history: list[Json]) -> Iterator[Entry]:
+        answered: set[str | None] = set()  # the calls that have had an output
         for from_model, run in groupby(enumerate(history), key=lambda pair: _is_from_model(pair[1])):
             numbered = list(run)
             if from_model:
                 items = tuple(item for _, item in numbered)
                 message, media_tokens = _read_assistant(items)
+                answered -= {call.id for call in message.calls}
                 yield Entry("reply", message, items, numbered[0][0], media_tokens)
             else:
-                yield from (_read_input(item, place) for place, item in numbered)
+                entries = [_read_input(item, place) for place, item in numbered]
+                yield from _with_one_result_each(entries, answered)
+                answered |= {entry.message.call_id for entry in entries}
 
     def _write_history(self, request: ClientRequest, pieces: Sequence[Piece]) -> list[Json]:
         history = []
+        called: set[str] = set()
         for message, entry in pieces:
+            called.update(call.id for call in message.calls)
+            if entry and entry.call_id and entry.call_id not in called:  # as an output it would be refused
+                entry = None
             history += _edited(entry, message) if entry else _new_items(message)
         return history
 
@@ -145,6 +154,11 @@ def _read_input(item: Json, place: int) -> Entry:
     if _is_message(item):
         text, media_tokens = read_content(item["content"])
         return user_entry(item["role"], text, (item,), place, media_tokens)
+    if item["type"] in REQUEST_ITEMS:
+        text, media_tokens = read_content(item["content"])
+        # Threads are named like paths. What comes from further down is a subagent's report, and not a task.
+        is_report = str(item.get("author")).startswith(f"{item.get('recipient')}/")
+        return user_entry("system" if is_report else "user", text, (item,), place, media_tokens)
     if item["type"] in TEXT_RESULTS:
         text, media_tokens = read_content(item["output"])
     elif item["type"] == "computer_call_output":
@@ -154,6 +168,33 @@ def _read_input(item: Json, place: int) -> Entry:
     if item["type"].endswith("_output") and item.get("call_id"):
         return Entry("result", Message("tool", text, call_id=item["call_id"]), (item,), place, media_tokens)
     return user_entry("system", text, (item,), place, media_tokens)
+
+
+def _with_one_result_each(entries: Sequence[Entry], answered: set[str | None]) -> list[Entry]:
+    """A call may have several outputs. Those that come together are one result, and a later one a reminder.
+
+    It cannot join the result, which has been sent by then.
+    """
+    joined: list[Entry] = []
+    places: dict[str, int] = {}  # of the results, by call id
+    for entry in entries:
+        call_id, text = entry.message.call_id, entry.message.content
+        if not call_id:
+            joined.append(entry)
+        elif call_id in answered:
+            joined.append(replace(entry, kind="reminder", message=Message("user", text), call_id=call_id))
+        elif call_id in places:
+            first = joined[places[call_id]]
+            joined[places[call_id]] = replace(
+                first,
+                message=replace(first.message, content=f"{first.message.content}\n{text}"),
+                items=first.items + entry.items,
+                media_tokens=first.media_tokens + entry.media_tokens,
+            )
+        else:
+            places[call_id] = len(joined)
+            joined.append(entry)
+    return joined
 
 
 def _read_assistant(items: Sequence[Json]) -> tuple[Message, int]:
@@ -206,7 +247,7 @@ def _edited(entry: Entry, new: Message) -> list[Json]:
         return items
     if new.role == "assistant":
         return _edited_reply(entry, new)
-    if _is_message(items[0]):
+    if _is_message(items[0]) or items[0]["type"] in REQUEST_ITEMS:
         return [items[0] | {"content": with_text(items[0]["content"], new.content, "input_text")}]
     if items[0]["type"] in TEXT_RESULTS:
         return [items[0] | {"output": with_text(items[0]["output"], new.content, "input_text")}]

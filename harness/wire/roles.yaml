@@ -1,0 +1,85 @@
+# What is particular to each agent's history. `roles.py` reads it, and docs/strategies.md explains the roles.
+# A history does not say which agent wrote it, so every entry applies to all.
+#
+# wrappers   tags around text that the agent adds in the user's name
+# requests   types of Responses item that hand a thread its task
+# texts      what the agent adds, as a system message or in the user's name. Each has a `tag` or a `marker`
+#   tag        the text is within this tag. A message of such tags alone is not the user's
+#   marker     a pattern at the start of a line. The text runs to the next one, or to the end of its wrapper
+#   exact      the marker matches all of the text, so what follows it is something else
+#   alone      a user message that starts with the marker is not the user's
+#   partial    it reports only the fields that changed, so it replaces only a text with the same fields
+# results    tool results, with their calls. The first entry that fits counts
+#   tool       a pattern for the tool's name
+#   match      a pattern to find in the call's arguments, a new line, and the result
+# unchanged  a result that only points to the last one of that tool with the same `argument`
+#
+# Texts and results have:
+#   lasts      standing: until it is replaced. mode: the same, and its request stays with it.
+#              request: as long as its request. call: as long as the tool call before it. history: may be cut
+#   topic      a later part with the same topic replaces it. {0} is the pattern's first group
+# A text that is not listed here is kept.
+
+claude-code:
+  wrappers: [system-reminder]
+  texts:
+    - {marker: 'Plan mode is active', lasts: mode, topic: plan mode}
+    - {marker: '## Exited Plan Mode', lasts: standing, topic: plan mode}
+    - {marker: 'Plan mode still active.*', exact: true, lasts: request, topic: plan mode reminder}
+    - {marker: '## (?:Auto Mode Active|Exited Auto Mode)', lasts: standing, topic: auto mode}
+    - {marker: 'The date has changed.*', exact: true, lasts: standing, topic: date}
+    - {marker: 'Base directory for this skill: (.*)', alone: true, lasts: standing, topic: 'skill text {0}'}
+    - {marker: 'Tool loaded\.$', exact: true, alone: true, lasts: call}
+    - {marker: "The (?:TodoWrite tool hasn't|task tools haven't) been used.*", exact: true, lasts: history}
+    - {marker: '(?:<total_tokens>|Token usage: |USD budget: ).*', exact: true, lasts: history}
+    # How the codec shows the parts of a system message that are not text.
+    - {marker: '\[output_config \w+\]', exact: true, lasts: standing, topic: effort}
+    - {marker: '\[tool_(?:addition|removal) (\w+)\]', exact: true, lasts: standing, topic: 'tool change {0}'}
+  results:
+    - {tool: '.*', match: '(?m)((?:^\[tool_reference \w+\]\n?)+)', lasts: standing, topic: 'tools {0}'}
+    - {tool: Skill, match: '\A(.*)', lasts: standing, topic: 'skill {0}'}
+    - {tool: AskUserQuestion, lasts: request}
+    - {tool: ExitPlanMode, lasts: standing, topic: approved plan}
+    - {tool: TodoWrite, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
+    - {tool: TodoWrite, lasts: history, topic: to-do list}
+    - {tool: TaskCreate, match: 'Task #(\w+) created', lasts: standing, topic: 'task {0}'}
+    - tool: TaskUpdate
+      match: '\A(?=.*"status": ?"(?:completed|deleted)").*"taskId": ?"(\w+)"'
+      lasts: history
+      topic: 'task {0}'
+  unchanged:
+    - {tool: Read, argument: file_path, match: '(?i)\A[^\t\n]{0,40}file (?:is )?unchanged'}
+
+codex:
+  wrappers: [subagent_notification]
+  requests: [agent_message]
+  texts:
+    - {tag: environment_context, partial: true, lasts: standing, topic: environment}
+    - {tag: permissions instructions, lasts: standing, topic: permissions}
+    - {tag: collaboration_mode, lasts: standing, topic: collaboration mode}
+    - {tag: model_switch, lasts: standing, topic: model}
+    - {tag: skills_instructions, lasts: standing, topic: skills}
+    - {tag: user_instructions, lasts: standing, topic: user instructions}
+    - {tag: turn_aborted, lasts: request}
+    - marker: '# AGENTS\.md instructions(.*)(?s:.*?)</INSTRUCTIONS>'
+      exact: true
+      alone: true
+      lasts: standing
+      topic: 'AGENTS.md {0}'
+    - marker: '<skill>\s*<name>(.*?)</name>(?s:.*)</skill>'
+      exact: true
+      alone: true
+      lasts: standing
+      topic: 'skill text {0}'
+  results:
+    - {tool: tool_search_call, match: '\A(.*)', lasts: standing, topic: 'tools {0}'}
+    - {tool: request_user_input, lasts: request}
+    - {tool: update_plan, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
+    - {tool: update_plan, lasts: history, topic: to-do list}
+
+opencode:
+  results:
+    - {tool: skill, match: '\A(.*)', lasts: standing, topic: 'skill {0}'}
+    - {tool: question, lasts: request}
+    - {tool: todowrite, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
+    - {tool: todowrite, lasts: history, topic: to-do list}
