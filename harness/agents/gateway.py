@@ -95,10 +95,11 @@ class Gateway:
         """Raises `TooLong`, or a `Stop` that ends the episode."""
         who = self._participant(call.thread)
         self._speaker = who.number
+        client_call = ClientCall(CODECS[call.protocol], request, call.thread, send)
         try:
             if call.compaction:
-                return self._compact(request, who, send)
-            reply = self._take_turn(ClientCall(CODECS[call.protocol], request, call.thread, send), who)
+                return self._compact(client_call, who)
+            reply = self._take_turn(client_call, who)
         except Overflow as overflow:
             self._refusals += 1
             if self._refusals > MAX_REFUSALS or (who.number == 0 and not self._native):
@@ -136,14 +137,21 @@ class Gateway:
             who.tokens_before_cut = self.meter.trace.calls[-1].counted
             return reply
 
-    def _compact(self, request: ClientRequest, who: Participant, send: Send | None) -> Reply:
-        """It is sent as it is, even past the window: an agent that could not compact would just fail."""
+    def _compact(self, call: ClientCall, who: Participant) -> Reply:
+        """It is sent even past the window: an agent that could not compact would just fail."""
+        request, send = call.request, call.send
         messages = _numbered(request)
         while messages and messages[-1].role == "user":  # its instructions for the summary
             messages.pop()
         who.add_input(messages)
         view = replace(request.view, messages=tuple(_numbered(request)))
-        pay = partial(send, request.body, view) if send else None
+        body = request.body
+        if self.meter.trace.acts and not self._native:
+            # It holds the agent's whole history. Sent like that, the summary would bring back what was cut.
+            thread, _ = self._interceptor.find(call)
+            view = replace(view, messages=thread.current_view(request).messages)
+            body = thread.write(call.codec, request, view)
+        pay = partial(send, body, view) if send else None
         reply = self.meter.call(view, COMPACTION, None, who.number, self._blame(), send=pay)
         self.compaction_overshoot = max(self.compaction_overshoot, reply.usage.input - self._budget)
         who.tokens_before_cut = max(who.tokens_before_cut, self.meter.trace.calls[-1].counted)

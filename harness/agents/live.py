@@ -73,13 +73,14 @@ class LiveAgent:
         # By thread and view: the replies that it did not wait for, and the requests that it has given up on.
         self._undelivered: dict[tuple[str, str], Reply] = {}
         self._given_up: set[tuple[str, str]] = set()
+        self._unread = ""  # why we refused the latest request, if we could not read it
 
     def take_step(self, prompt: str, continues: bool) -> str:
         """Run the agent until it has answered. If we had to kill it, the result says why."""
         if self.requests:
             self._conversation = self.requests[0].thread
         self.requests, self.warnings, self.read_transcript, self.seconds = [], [], False, 0.0
-        self._undelivered, self._given_up = {}, set()
+        self._undelivered, self._given_up, self._unread = {}, set(), ""
         process, recipe = self._process, self._recipe
         self._machine.raise_any_fault()
         if continues and process.is_waiting:
@@ -99,6 +100,8 @@ class LiveAgent:
                 raise NoCall(
                     f"{recipe.name} made no model call ({killed or f'exit status {status}'}): {said}"
                 )
+        if self._unread and not killed:
+            raise self._not_read()
         if self._given_up:
             # The reply is in the journal by now, so an agent that asks the same again gets it at once.
             self._machine.try_again(f"waiting in step {self._meter.step}")
@@ -149,6 +152,7 @@ class LiveAgent:
             "AGENT_WINDOW": str(self._gateway.window),
             "AGENT_MAX_OUTPUT": str(lead.max_output_tokens),
         }
+        variables["AGENT_PROTOCOL"] = self._passthrough.protocols[0] if self._passthrough else "chat"
         if self._gateway.compact_at:
             variables["AGENT_COMPACT_AT"] = str(self._gateway.compact_at)
         return variables
@@ -160,15 +164,22 @@ class LiveAgent:
         codec = MESSAGES if counting else codec_for_path(path)
         if codec is None:
             return _json(MESSAGES.write_error(404, f"Context Trials has no route {path[:100]}"), 404)
+        thread = conversation_name(http.headers)
         passes = self._passthrough is not None and self._passthrough.speaks(codec)
         try:
             request = self._read(codec, self._secrets.blank(http.body), passes)
         except BadInput as error:
             self.warnings.append(f"a request of the agent's was refused: {error}"[:300])
+            if not counting:
+                self._unread = str(error)[:300]
+                # Its commands can reach us too, and must not undo a score. So a request with no name
+                # counts as the agent's only if no other follows it.
+                if thread:
+                    raise self._not_read() from None
             return _json(codec.write_error(400, str(error)), 400)
         if counting:  # not with the meter's counter, which has a state that a replay must arrive at
             return _json({"input_tokens": Counter(self._model)(request.view)})
-        thread = conversation_name(http.headers)
+        self._unread = ""
         call = AgentCall(codec.name, request.body, thread, self._is_compaction(request, http.headers))
         send = partial(self._pass_on, codec, http.headers) if passes else None
         # An agent that tires of waiting asks again, perhaps with no streaming. That is paid for once.
@@ -202,6 +213,10 @@ class LiveAgent:
         if request.stream:
             return HttpResponse(codec.write_stream(body).decode(), content_type=EVENT_STREAM)
         return _json(body)
+
+    def _not_read(self) -> ProviderError:
+        """The fault is ours, and says nothing of the arm, so the episode is not scored."""
+        return ProviderError(f"{self._recipe.name} sent a request that we cannot read: {self._unread}")
 
     def _read(self, codec: Codec, data: bytes, passes: bool) -> ClientRequest:
         request = codec.parse_request(data)

@@ -27,7 +27,7 @@ def price_trace(trace: Trace, prices: Mapping[str | None, Prices | None]) -> Bil
 def prices_of(model: str) -> Prices:
     prices = find_prices(model)
     if prices is None:
-        raise BadInput(f"--price-as: litellm's table has no price for {model}")
+        raise BadInput(f"--price-as: litellm's table has no price for {model}: check it, or upgrade litellm")
     return prices
 
 

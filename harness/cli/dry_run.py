@@ -42,7 +42,11 @@ def dry_run(request: RunRequest) -> None:
         bound = sum(filter(None, (bound for one in forecasts for bound in one.max_usd.values())))
         say(f"Upper bound on spend: {dollars(bound)}. That is every allowed call at a full window, uncached.")
     else:
-        say("A model has no price, so its calls are not counted in dollars. If they are billed, set one.")
+        names = {info.name for one in forecasts for info in one.study.all_models() if not info.prices}
+        say(
+            f"{', '.join(sorted(names))} has no price, so its calls are not counted in dollars. If they are "
+            "billed, set its prices.input and prices.output, under model or helpers.NAME."
+        )
     if request.options.stop_early:
         say("That is for every arm on every task. stop_early spends less whenever it can drop an arm.")
     if cap := forecasts[0].study.settings.episode_budget_usd:

@@ -79,6 +79,7 @@ class Usage:
     searches: int = field(default=0, repr=False)  # of the web, by the provider
     # What else the provider ran for this request, such as a compaction. The counts above leave these out.
     iterations: tuple["Usage", ...] = field(default=(), repr=False)
+    prices: "Prices | None" = field(default=None, repr=False)  # of an iteration that another model ran
 
     @property
     def uncached(self) -> int:
@@ -149,7 +150,8 @@ class Prices:
             + hour_write * HOUR_WRITE_PREMIUM * rates.input
             + usage.output * rates.output
         ) / 1e6
-        return tokens_usd + usage.searches * SEARCH_USD + sum(map(self.cost, usage.iterations))
+        iterations_usd = sum((one.prices or self).cost(one) for one in usage.iterations)
+        return tokens_usd + usage.searches * SEARCH_USD + iterations_usd
 
 
 def weighted_tokens(input_tokens: Any, cache_read: Any, output_tokens: Any) -> Any:

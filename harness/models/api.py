@@ -200,10 +200,13 @@ class ApiModel:
 
     def _adapt_to_responses(self, request: dict[str, Any]) -> None:
         """OpenAI's Responses API takes no seed, and makes every argument required unless told not to."""
+        is_new_gpt = provider.needs_responses(self.name)
+        if is_new_gpt:
+            request["model"] = f"openai/responses/{provider.bare_name(self.name)}"
         for tool in request.get("tools", ()):
             tool["function"]["strict"] = False
         entry = provider.table_entry(self.name.replace("responses/", ""))
-        if request.get("reasoning_effort") or entry.get("supports_reasoning"):
+        if is_new_gpt or request.get("reasoning_effort") or entry.get("supports_reasoning"):
             # Without the encrypted text, thinking can be sent back only while OpenAI stores it.
             extra = request.get("extra_body") or {}
             asked = [*(extra.get("include") or request.get("include") or ()), "reasoning.encrypted_content"]
@@ -277,7 +280,10 @@ class ApiModel:
     def _context_limit(self) -> int:
         if limit := self.context_limit or provider.table_entry(self.name).get("max_input_tokens"):
             return int(limit)
-        raise BadInput(f"litellm does not know the context length of {self.name}: set model.context_limit")
+        raise BadInput(
+            f"litellm does not know the context length of {self.name}: set model.context_limit, and for a "
+            "hosted model also model.prices.input and .output. A newer litellm may list it"
+        )
 
     @cached_property
     def _takes_seed(self) -> bool:
@@ -287,7 +293,7 @@ class ApiModel:
 
     @cached_property
     def _uses_responses(self) -> dict[bool, bool]:
-        """Whether litellm sends a request to the Responses API, by whether the request has tools."""
+        """Whether a request goes to the Responses API, by whether the request has tools."""
 
         def routed(tools: list[dict[str, Any]]) -> bool:
             entry, _ = client.litellm().main.responses_api_bridge_check(
@@ -301,7 +307,9 @@ class ApiModel:
 
         if self._provider not in ("openai", "azure", "azure_ai"):
             return {False: False, True: False}
-        return {False: routed([]), True: routed([tool_to_wire(ToolSpec("any", ""))])}
+        # litellm applies this rule only at OpenAI's own address, but a gateway passes the refusal on.
+        must = provider.needs_responses(self.name) and self._base_request.get("reasoning_effort") != "none"
+        return {False: routed([]), True: must or routed([tool_to_wire(ToolSpec("any", ""))])}
 
     @cached_property
     def _provider(self) -> str:

@@ -5,15 +5,19 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
+from context_trials.harness.core.model import Reply
+from context_trials.harness.core.notices import notify
 from context_trials.harness.core.pricing import HOUR_WRITE_PREMIUM, CacheRule, Prices, Rates
 from context_trials.harness.core.settings import settings
 from context_trials.harness.models.client import litellm
 from context_trials.harness.models.shipped import Table, alias_target, price_table
+from context_trials.harness.wire.usage import read_iterations
 
 RATE_KEYS = {
     "input": "input_cost_per_token",
@@ -28,6 +32,8 @@ WRITE_PREMIUM = 1.25  # times the input rate
 # OpenAI's models before GPT-5.6 that keep a cache entry for about half an hour, not five minutes.
 EXTENDED_RETENTION = r"gpt-(4\.1|5|5\.[1245])(-codex.*|-chat-latest)?(-\d{4}-\d\d-\d\d)?"
 MIN_THINKING = 1024
+GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?:-|$)")
+UNCOUNTED = Prices(Rates(0, 0, 0, 0))
 # As in claude-3-7-sonnet, claude-haiku-4.5 and claude-sonnet-4-20250514, whose date is no minor version.
 CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?v?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
 
@@ -103,6 +109,31 @@ def find_logged_prices(name: str, given: PriceOverrides) -> tuple[str, Prices | 
     table = price_table()
     listed = next((key for key in names if _listed_tiers(table.get(key, {}))), name)
     return listed, _prices(listed, table.get(listed, {}), given)
+
+
+def with_advisor_prices(reply: Reply, model: str) -> Reply:
+    """Claude's advisor tool has another model run within a request for `model`, at that one's prices."""
+    usages = []
+    for (counts, _), usage in zip(read_iterations(reply.raw_usage), reply.usage.iterations, strict=False):
+        is_another = counts.get("type") == "advisor_message" and counts.get("model") not in (None, model)
+        usages.append(replace(usage, prices=_advisor_prices(str(counts["model"]))) if is_another else usage)
+    return replace(reply, usage=replace(reply.usage, iterations=tuple(usages)))
+
+
+def _advisor_prices(name: str) -> Prices:
+    _, prices = find_logged_prices(name, PriceOverrides())
+    if prices is None:
+        _notify_once(f"litellm's table lacks the advisor {name}, so costs leave it out: upgrade litellm.")
+    return prices or UNCOUNTED
+
+
+_notify_once = cache(notify)
+
+
+def needs_responses(name: str) -> bool:
+    """From GPT-5.6 on, OpenAI refuses tools in Chat Completions. It takes them in Responses."""
+    version = GPT_VERSION.match(name.removeprefix("openai/").removeprefix("responses/"))
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
 def is_claude(name: str) -> bool:

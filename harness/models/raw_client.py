@@ -16,7 +16,14 @@ from context_trials.harness.core.model import Model, Reply
 from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.faults import TransientError, Unreachable, classify
-from context_trials.harness.models.provider import bare_name, split_name
+from context_trials.harness.models.provider import (
+    PriceOverrides,
+    bare_name,
+    find_logged_prices,
+    needs_responses,
+    split_name,
+    with_advisor_prices,
+)
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
 
@@ -27,7 +34,12 @@ PROVIDERS = {
     "hosted_vllm": (("chat",), ""),
 }
 # The agent's headers that say how to read its request. Its key is a dummy, and is never passed on.
-PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+PASSED_HEADERS = (
+    "anthropic-beta",
+    "anthropic-version",
+    "openai-beta",
+    "x-openai-internal-codex-responses-lite",
+)
 
 
 @cache
@@ -71,7 +83,8 @@ class RawClient:
             fault = self._classified(str(error), response, model)
             # With status 200, an error that says nothing more is a stream that broke off.
             raise TransientError(str(fault), 500, None) if type(fault) is ProviderError else fault from None
-        return replace(self.codec.read_reply(whole), seconds=round(time.monotonic() - start, 4)), whole
+        reply = with_advisor_prices(self.codec.read_reply(whole), model)
+        return replace(reply, seconds=round(time.monotonic() - start, 4)), whole
 
     def _classified(self, text: str, response: httpx.Response, model: str) -> Exception:
         error = httpx.HTTPStatusError(self.secrets.blank(text), request=response.request, response=response)
@@ -90,13 +103,21 @@ class Passthrough:
             return cls(model)
         return None
 
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        """Those in which the model takes an agent's tools. The first is the usual one."""
+        if needs_responses(self.model.name):
+            return ("responses",)
+        return PROVIDERS[self._provider][0]
+
     def speaks(self, codec: Codec) -> bool:
-        return codec.name in PROVIDERS[self._provider][0]
+        return codec.name in self.protocols
 
     def send(self, codec: Codec, body: Json, headers: Mapping[str, str], view: View) -> tuple[Reply, Json]:
         """The reply, and the provider's own JSON for it. Raises what `Model.complete` does."""
         # Every call is priced as the model under test, so none may go to another.
         body = body | {"model": bare_name(self.model.name)}
+        _require_advisor_prices(body)
         client = self._client(codec, headers)
         whole: Json = {}
 
@@ -150,3 +171,15 @@ class Passthrough:
         elif token := self._variable("AUTH_TOKEN"):
             headers["authorization"] = f"Bearer {token}"
         return headers
+
+
+def _require_advisor_prices(body: Json) -> None:
+    """Or a study's costs would leave out what the advisor was paid."""
+    for tool in body.get("tools") or ():
+        if not str(tool.get("type")).startswith("advisor_") or tool.get("model") in (None, body["model"]):
+            continue
+        if find_logged_prices(str(tool["model"]), PriceOverrides())[1] is None:
+            raise Halt(
+                f"litellm's table has no price for the agent's advisor, {tool['model']}: "
+                "upgrade litellm, or give the agent another advisor"
+            )

@@ -23,9 +23,10 @@ from context_trials.harness.core.errors import Halt, Overflow, Stop
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.strategy import Strategy
+from context_trials.harness.models.provider import with_advisor_prices
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
-from context_trials.harness.wire.protocols import CHAT
+from context_trials.harness.wire.protocols import CHAT, RESPONSES
 from context_trials.harness.wire.request import ClientRequest
 from context_trials.strategies.sliding import Sliding
 
@@ -75,6 +76,8 @@ class Turn(Generic[T]):
     ) -> Reply:
         """Send it through the meter. A reply that was `relayed` to the client already is only put on it."""
         thread, send = self.thread, self.call.send
+        if relayed:
+            relayed = with_advisor_prices(relayed, self.call.request.model)
         pay: Callable[[], Reply] | None = partial(send, self.body, self.view) if send else None
         reply = thread.meter.call(
             self.view, purpose, None, thread.agent, blame, max_input, (lambda: relayed) if relayed else pay
@@ -186,7 +189,14 @@ def _new_body(call: ClientCall, view: View, helper: str | None, lead: ModelInfo)
     body = call.codec.new_request(model, view, lead.max_output_tokens)
     if request.stream:
         body["stream"] = True
-    if call.codec is CHAT and (
+    if call.codec is RESPONSES:  # under its Responses-Lite header, Codex's requests need these two
+        if context := (request.body.get("reasoning") or {}).get("context"):
+            body["reasoning"] = {"context": context}
+        if request.body.get("parallel_tool_calls") is False:
+            body["parallel_tool_calls"] = False
+    if not any(request.body.get(name) for name in (call.codec.limit_field, "max_completion_tokens")):
+        del body[call.codec.limit_field]  # the ChatGPT backend refuses a limit
+    elif call.codec is CHAT and (
         "max_completion_tokens" in request.body or REASONING_MODEL.search(helper or lead.name)
     ):
         body["max_completion_tokens"] = body.pop("max_tokens")

@@ -53,6 +53,8 @@ def _read_counts(raw: Counts) -> Usage:
         )
     lifetimes = raw.get("cache_creation") or details.get("cache_creation_token_details") or {}
     output = max(_count(raw, "completion_tokens"), _count(raw, "output_tokens"))
+    if _count(raw, "prompt_tokens"):  # Gemini's Chat Completions counts thinking only in the total
+        output = max(output, _count(raw, "total_tokens") - prompt)
     return Usage(prompt, read, written, output, min(_count(lifetimes, "ephemeral_1h_input_tokens"), written))
 
 

@@ -109,6 +109,21 @@ def test_at_openais_own_address_tools_alone_choose_the_responses_route():
     assert ApiModel(name="openai/gpt-6-luna")._uses_responses == {True: True, False: False}
 
 
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        ("gpt-5.5", "chat/completions"),
+        ("gpt-oss-120b", "chat/completions"),
+        ("gpt-5.6-sol", "responses"),
+        ("gpt-6.3-astra", "responses"),
+        ("gpt-7-unlisted", "responses"),
+    ],
+)
+def test_behind_a_gateway_too_tools_go_to_responses_from_gpt_5_6_on(server, name, route):
+    assert connect(server, f"openai/{name}").complete(ASK, 0).message.content == "OK"
+    assert (server.paths, server.requests[0]["model"]) == ([f"/v1/{route}"], name)
+
+
 def test_a_request_without_tools_sends_no_reasoning_items_to_chat_completions(server):
     model = connect(server, "responses")
     server.script = [Say(thinking_tokens=500)]

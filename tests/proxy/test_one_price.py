@@ -1,16 +1,22 @@
 """A provider's usage has one price, in `run`, `serve` and `replay` alike. Each is worked by hand."""
 
+import json
+from functools import partial
+
 import pytest
 from fake_server import Raw
 from histories import history, request_body
 
 from context_trials import Message, Unmanaged, View
 from context_trials.harness.context.meter import Meter, Models
+from context_trials.harness.core.errors import Halt
+from context_trials.harness.core.model import Reply
 from context_trials.harness.logs.log import read_calls
 from context_trials.harness.models.api import ApiModel
 from context_trials.harness.models.provider import find_prices
 from context_trials.harness.models.raw_client import Passthrough
 from context_trials.harness.store.journal import Journal
+from context_trials.harness.store.schema import dump, load
 from context_trials.harness.wire.protocols import CODECS
 
 HAIKU, SONNET = "claude-haiku-4-5", "claude-sonnet-4-5"
@@ -67,6 +73,66 @@ def test_in_serve(serve, provider, name, usage, usd):
     served = serve(Unmanaged())
     served.post("messages", history("messages", 0), model=name)
     assert served.sessions.spending.spent == {"dollars": pytest.approx(usd)}
+
+
+def advised(advisor):
+    """The top level sums the two iterations of the model that was asked."""
+    steps = [("message", 9000), ("advisor_message", 7000), ("message", 9500)]
+    iterations = [{"type": kind, "input_tokens": tokens, "output_tokens": 100} for kind, tokens in steps]
+    iterations[1]["model"] = advisor
+    return {"input_tokens": 18_500, "output_tokens": 200, "iterations": iterations}
+
+
+HAIKUS_OWN_USD = (18_500 * 1 + 200 * 5) / 1e6
+ADVISED_USD = HAIKUS_OWN_USD + (7000 * 3 + 100 * 15) / 1e6
+
+
+def ask_with_advisor(provider, advisor):
+    provider.script = [reply(HAIKU, advised(advisor))]
+    model = ApiModel(name=f"anthropic/{HAIKU}", api_base=provider.url)
+    meter = Meter(Models({None: model}, {None: model.prepare()}), Journal())
+    tools = [{"type": "advisor_20260301", "name": "advisor", "model": advisor}]
+    body = request_body("messages", history("messages", 0), tools=tools)
+    send = partial(Passthrough(model).send, CODECS["messages"], body, {}, VIEW)
+    return meter, meter.call(VIEW, "turn", None, 0, "nobody", send=lambda: send()[0])
+
+
+def test_in_run_an_advisor_is_billed_at_its_own_prices_and_is_no_part_of_the_size(provider):
+    meter, answer = ask_with_advisor(provider, SONNET)
+    assert (answer.usage.input, meter.bill.reported.input) == (9500, 25_500)
+    assert meter.bill.billed_usd == pytest.approx(ADVISED_USD)
+    stored = load(Reply, json.loads(json.dumps(dump(answer))))
+    assert meter.lead.prices.cost(stored.usage) == pytest.approx(ADVISED_USD)
+
+
+def test_in_run_an_advisor_with_no_price_is_named_and_never_paid(provider):
+    with pytest.raises(Halt, match="claude-unlisted-9: upgrade litellm"):
+        ask_with_advisor(provider, "claude-unlisted-9")
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize(("advisor", "usd"), [(SONNET, ADVISED_USD), ("claude-unlisted-8", HAIKUS_OWN_USD)])
+def test_in_serve_an_advisor_is_billed_at_its_own_prices_or_named(serve, provider, capsys, advisor, usd):
+    provider.script = [reply(HAIKU, advised(advisor))]
+    served = serve(Unmanaged())
+    served.post("messages", history("messages", 0), model=HAIKU)
+    assert served.sessions.spending.spent == {"dollars": pytest.approx(usd)}
+    assert (advisor in capsys.readouterr().err) == (advisor != SONNET)
+
+
+@pytest.mark.parametrize("passed_through", [True, False], ids=["passed through", "litellm"])
+def test_thinking_that_only_the_total_shows_is_output(provider, passed_through):
+    choice = {"index": 0, "message": {"role": "assistant", "content": "OK"}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 610}
+    provider.script = [Raw({"id": "c", "object": "chat.completion", "choices": [choice], "usage": usage})]
+    model = ApiModel(name="openai/gemini-3.8-flash", api_base=provider.base("openai"), context_limit=8000)
+    if passed_through:
+        answer, _ = Passthrough(model).send(
+            CODECS["chat"], request_body("chat", history("chat", 0)), {}, VIEW
+        )
+    else:
+        answer = model.complete(VIEW, 0)
+    assert (answer.usage.input, answer.usage.output) == (100, 510)
 
 
 @each_case

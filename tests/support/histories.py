@@ -7,6 +7,7 @@ from scripted import filler
 from context_trials.harness.wire.protocols import CODECS
 
 SCHEMA = {"type": "object", "properties": {}}
+ABSENT = object()  # as the value of a field, leaves it out of the request
 TOOLS = {
     "chat": [
         {"type": "function", "function": {"name": "read", "description": "Read.", "parameters": SCHEMA}}
@@ -48,6 +49,7 @@ def history(protocol, turns, request="Go."):
 def request_body(protocol, items, **fields):
     codec = CODECS[protocol]
     body = {"model": "my-model", codec.limit_field: 100, "tools": TOOLS[protocol], **fields}
+    body = {name: value for name, value in body.items() if value is not ABSENT}
     if codec.system_field:
         return {codec.system_field: "Be brief.", codec.history_field: items, **body}
     return {"messages": [{"role": "system", "content": "Be brief."}, *items], **body}

@@ -16,7 +16,6 @@ class Route:
 ROUTES = {
     "chat": Route("openai/my-model", "/chat/completions"),
     "messages": Route("anthropic/claude-haiku-5-5", "/messages"),
-    # At an address other than OpenAI's, litellm takes this route only if an effort is set.
     "responses": Route("openai/gpt-6-luna", "/responses", {"reasoning_effort": "medium"}),
     "gemini": Route("gemini/gemini-3.8-flash", ":generateContent"),
     "ollama": Route("ollama_chat/qwen3:8b", "/api/chat"),

@@ -34,6 +34,8 @@ def ask_once(messages, **more):
     body = {"model": os.environ["AGENT_MODEL"], "messages": messages, "user": "tiny", **more}
     connection = HTTPConnection(os.environ["OPENAI_BASE_URL"].split("/")[2], timeout=PATIENCE)
     headers = {"Authorization": "Bearer dummy", "X-Session-Id": os.environ.get("THREAD", "lead")}
+    if "tools" not in body:
+        headers["X-Summary"] = "yes"
     connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
     with closing(connection):
         answer = json.load(connection.getresponse())
