@@ -126,7 +126,7 @@ def test_a_changed_number_fails_even_with_its_hash_and_tables_made_to_fit(run, f
         ("report/comparisons.csv", "verdict", "better"),
     ],
 )
-def test_one_changed_study_fails_and_is_named(cli, run, failure, monkeypatch, file, column, value):
+def test_one_changed_cell_fails_and_is_named(cli, run, failure, monkeypatch, file, column, value):
     monkeypatch.setattr(group_sections, "outcome_charts", lambda group: [])
     monkeypatch.setattr(group_sections, "context_charts", lambda group: [])
     if file.startswith("report"):
