@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from context_trials.harness.core.messages import Block, Message, View
 from context_trials.harness.wire.roles import PartRole
 
-UNKNOWN_SHARE = 0.25  # of the room for history: the most that reminders which we do not recognise may hold
+# Parts that nothing replaces would pile up. These are the shares of the room for history that they may hold.
+SHARES = {"loaded": 0.5, "unknown": 0.25}
 OPENING = Message("user", "[Earlier turns were cut.]")  # a history may not open with a reply
+CUT = "[This output was cut.]"
+BULKY_CHARS = 300  # a result up to this length, such as a stub, is not worth cutting
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Protection:
 
     parts: tuple[_Part, ...] = ()  # those that nothing has replaced, the oldest first
     reminders: frozenset[int] = frozenset()
+    first_request: int | None = None
 
     def with_message(
         self, roles: Sequence[PartRole], transcript: Sequence[Message], requests: Sequence[int]
@@ -44,7 +48,8 @@ class Protection:
                 sources = (reply, source) if is_result else (source,)
                 parts.append(_Part(role, sources, owner, mid_work=reply > (request or 0)))
         is_reminder = not is_result and source != request
-        return Protection(tuple(parts), self.reminders | {source} if is_reminder else self.reminders)
+        reminders = self.reminders | {source} if is_reminder else self.reminders
+        return Protection(tuple(parts), reminders, requests[0] if requests else None)
 
     def in_force(self, pinned: Collection[int], room: int, size: Callable[[int], int]) -> set[int]:
         """What must stay, with the messages that are `pinned` anyway. `room` is the tokens for history."""
@@ -54,30 +59,23 @@ class Protection:
                 kept.update(part.sources)
             if part.role.lasts == "mode" and part.owner is not None:
                 kept.add(part.owner)
-        for lasts in ("request", "call"):
-            for part in self.parts:
-                if part.role.lasts == lasts and part.owner in (pinned if lasts == "request" else kept):
+            if part.role.lasts == "request" and part.owner in pinned:
+                kept.update(part.sources)
+        for lasts, share in SHARES.items():
+            tokens = share * room
+            # What came with a request is likelier to be an instruction than what came in mid-work.
+            of_kind = [part for part in self.parts if part.role.lasts == lasts]
+            for part in sorted(of_kind, key=lambda part: (_is_notice(part), -part.sources[-1])):
+                needed = sum(size(source) for source in part.sources if source not in kept)
+                if not _is_notice(part) and (part.owner in pinned or part.owner == self.first_request):
                     kept.update(part.sources)
-        return kept | self._unknown_to_keep(kept, UNKNOWN_SHARE * room, size)
-
-    def _unknown_to_keep(self, kept: set[int], tokens: float, size: Callable[[int], int]) -> set[int]:
-        """Those of the first request and the current one always stay. Of the others, the newest that fit.
-
-        One that came with a request is likelier to be an instruction than one that came in mid-work.
-        """
-        unknown = [part for part in self.parts if part.role.lasts == "unknown"]
-        first_request = min((part.owner or 0 for part in self.parts), default=0)
-        chosen: set[int] = set()
-        for part in sorted(unknown, key=lambda part: (part.mid_work, -part.sources[0])):
-            source = part.sources[0]
-            if source in kept or source in chosen:
-                continue
-            if not part.mid_work and (part.owner == first_request or part.owner in kept):
-                chosen.add(source)
-            elif size(source) <= tokens:
-                chosen.add(source)
-                tokens -= size(source)
-        return chosen
+                elif needed <= tokens:
+                    kept.update(part.sources)
+                    tokens -= needed
+        for part in self.parts:
+            if part.role.lasts == "call" and part.owner in kept:
+                kept.update(part.sources)
+        return kept
 
     def put_back(self, old: View, new: View, pinned: Collection[int]) -> View:
         """`new`, a strategy's cut of `old`, with `pinned` as they were and no reminder without its owner."""
@@ -88,9 +86,11 @@ class Protection:
         had = {message.source for message in old.messages}
         orphans = {part.sources[0] for part in attached if part.owner in had} - wanted
         blocks = [block for block in blocks if block[0].source not in orphans & self.reminders]
+        turns = [block[0].source or 0 for block in old.blocks if block[0].role == "assistant"]
+        last_dropped = max((source for source in turns if source not in owners), default=-1)
         for block in old.blocks:
             if any(message.source in wanted for message in block):
-                _put_in(blocks, block, wanted)
+                _put_in(blocks, block, wanted, is_stranded=(block[0].source or 0) < last_dropped)
         first = next((block[0] for block in blocks if block[0].source not in self.reminders), None)
         if first and first.role == "assistant" and (first.source in wanted or first is not blocks[0][0]):
             blocks.insert(0, (OPENING,))
@@ -106,14 +106,28 @@ def last_reply(transcript: Sequence[Message], call_id: str = "") -> int:
     return -1
 
 
-def _put_in(blocks: list[Block], block: Block, wanted: Collection[int]) -> None:
-    """In place of the strategy's version of it, or else before the first block that came after it."""
+def _put_in(blocks: list[Block], block: Block, wanted: Collection[int], is_stranded: bool) -> None:
+    """In place of the strategy's version of it, or else before the first block that came after it.
+
+    It `is_stranded` if newer turns were dropped. Its other results then go, as they would have with it.
+    """
     head, *results = block
-    for place, (other, *edited) in enumerate(blocks):
-        if other.source == head.source or (other.source is None and other.text == head.text):
-            edits = {result.call_id: result for result in edited}
-            results = [r if r.source in wanted else edits.get(r.call_id, r) for r in results]
-            blocks[place] = (head, *results)
-            return
+    edits: dict[str | None, Message] = {}
     later = (n for n, other in enumerate(blocks) if (other[0].source or 0) > (head.source or 0))
-    blocks.insert(next(later, len(blocks)), block)
+    place = next(later, len(blocks))
+    for n, (other, *edited) in enumerate(blocks):
+        if other.source == head.source or (other.source is None and other.text == head.text):
+            place, edits = n, {result.call_id: result for result in edited}
+            del blocks[n]
+            break
+    for n, result in enumerate(results):
+        if result.source in wanted:
+            continue
+        results[n] = edits.get(result.call_id, result)
+        if is_stranded and len(results[n].content) > BULKY_CHARS:
+            results[n] = replace(result, content=CUT)
+    blocks.insert(place, (head, *results))
+
+
+def _is_notice(part: _Part) -> bool:
+    return part.role.lasts == "unknown" and part.mid_work

@@ -13,7 +13,8 @@ import yaml
 from context_trials.harness.core.messages import Message, ToolCall
 from context_trials.harness.core.settings import digest
 
-Lasts = Literal["standing", "mode", "request", "call", "history", "unknown"]
+_ATTRIBUTES = "(?: [^<>]*)?"  # of a tag
+Lasts = Literal["standing", "mode", "loaded", "request", "call", "history", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,15 @@ class _TextRule:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        marker = f"<{self.tag}>(?s:.*?)</{self.tag}>" if self.tag else self.marker
+        marker = f"<{self.tag}{_ATTRIBUTES}>(?s:.*?)</{self.tag}>" if self.tag else self.marker
         return re.compile(rf"^[ \t]*(?:{marker})", re.MULTILINE)
 
     def role(self, match: re.Match[str]) -> PartRole:
+        topic = self.topic.format(*match.groups()) or digest(match[0].strip())
         fields = sorted(set(re.findall(r"<(\w+)", match[0]))) if self.partial else []
-        return PartRole(self.lasts, " ".join([self.topic.format(*match.groups()), *fields]))
+        if self.lasts == "call":  # the same words may follow another call
+            return PartRole("call")
+        return PartRole(self.lasts, " ".join([topic, *fields]))
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ _RESULTS = [_ResultRule(**entry) for entry in _listed("results")]
 _UNCHANGED = _listed("unchanged")
 _WRAPPER = re.compile(f"</?(?:{'|'.join(_listed('wrappers'))})>")
 _TAGS = [*_listed("wrappers"), *(rule.tag for rule in _TEXTS if rule.tag)]
-_TAGGED = re.compile(rf"\s*<({'|'.join(_TAGS)})>.*?</\1>\s*", re.DOTALL)
+_TAGGED = re.compile(rf"\s*<({'|'.join(_TAGS)}){_ATTRIBUTES}>.*?</\1>\s*", re.DOTALL)
 _ALONE = [rule for rule in _TEXTS if rule.alone]
 
 
@@ -89,18 +93,23 @@ def roles_of_reminder(text: str) -> tuple[PartRole, ...]:
 
 def roles_of_request(text: str) -> tuple[PartRole, ...]:
     """Of the instructions that the agent has put into the user's own message."""
-    return tuple(role for role in roles_of_reminder(text) if role.lasts in ("standing", "mode"))
+    return tuple(role for role in roles_of_reminder(text) if role.lasts in ("standing", "mode", "loaded"))
 
 
 def roles_of_result(call: ToolCall, result: Message) -> tuple[PartRole, ...]:
-    if result.error:
-        return ()
-    for rule in _RESULTS:
+    text = result.content.rstrip()
+    wrappers = list(_WRAPPER.finditer(text)) if text.endswith(">") else []
+    added: tuple[PartRole, ...] = ()  # by the agent, after the tool's output
+    while len(wrappers) > 1 and wrappers[-1].end() == len(text):
+        *wrappers, opening, _ = wrappers
+        added = (*roles_of_request(text[opening.start() :]), *added)
+        text = text[: opening.start()].rstrip()
+    for rule in () if result.error else _RESULTS:
         if re.fullmatch(rule.tool, call.name):
             arguments = call.arguments.replace("\n", " ")
             if match := re.search(rule.match, f"{arguments}\n{result.content}"):
-                return (PartRole(rule.lasts, rule.topic.format(*match.groups())),)
-    return ()
+                return (PartRole(rule.lasts, rule.topic.format(*match.groups())), *added)
+    return added
 
 
 def result_pointed_to(call: ToolCall, result: Message, transcript: Sequence[Message]) -> Message | None:

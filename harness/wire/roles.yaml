@@ -1,7 +1,7 @@
 # What is particular to each agent's history. `roles.py` reads it, and docs/strategies.md explains the roles.
 # A history does not say which agent wrote it, so every entry applies to all.
 #
-# wrappers   tags around text that the agent adds in the user's name
+# wrappers   tags around text that the agent adds in the user's name, or at the end of a tool result
 # requests   types of Responses item that hand a thread its task
 # texts      what the agent adds, as a system message or in the user's name. Each has a `tag` or a `marker`
 #   tag        the text is within this tag. A message of such tags alone is not the user's
@@ -16,8 +16,10 @@
 #
 # Texts and results have:
 #   lasts      standing: until it is replaced. mode: the same, and its request stays with it.
+#              loaded: the same, but the oldest go if they come to fill half of the room.
 #              request: as long as its request. call: as long as the tool call before it. history: may be cut
-#   topic      a later part with the same topic replaces it. {0} is the pattern's first group
+#   topic      a later part with the same topic replaces it. {0} is the pattern's first group.
+#              A text with no topic is replaced only by the same words
 # A text that is not listed here is kept.
 
 claude-code:
@@ -28,13 +30,13 @@ claude-code:
     - {marker: 'Plan mode still active.*', exact: true, lasts: request, topic: plan mode reminder}
     - {marker: '## (?:Auto Mode Active|Exited Auto Mode)', lasts: standing, topic: auto mode}
     - {marker: 'The date has changed.*', exact: true, lasts: standing, topic: date}
-    - {marker: 'Base directory for this skill: (.*)', alone: true, lasts: standing, topic: 'skill text {0}'}
+    - {marker: 'Base directory for this skill: (.*)', alone: true, lasts: loaded, topic: 'skill text {0}'}
     - {marker: 'Tool loaded\.$', exact: true, alone: true, lasts: call}
     - {marker: "The (?:TodoWrite tool hasn't|task tools haven't) been used.*", exact: true, lasts: history}
     - {marker: '(?:<total_tokens>|Token usage: |USD budget: ).*', exact: true, lasts: history}
     # How the codec shows the parts of a system message that are not text.
     - {marker: '\[output_config \w+\]', exact: true, lasts: standing, topic: effort}
-    - {marker: '\[tool_(?:addition|removal) (\w+)\]', exact: true, lasts: standing, topic: 'tool change {0}'}
+    - {marker: '\[tool_(?:addition|removal) \w+\]', exact: true, lasts: standing}
   results:
     - {tool: '.*', match: '(?m)((?:^\[tool_reference \w+\]\n?)+)', lasts: standing, topic: 'tools {0}'}
     - {tool: Skill, match: '\A(.*)', lasts: standing, topic: 'skill {0}'}
@@ -42,7 +44,7 @@ claude-code:
     - {tool: ExitPlanMode, lasts: standing, topic: approved plan}
     - {tool: TodoWrite, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
     - {tool: TodoWrite, lasts: history, topic: to-do list}
-    - {tool: TaskCreate, match: 'Task #(\w+) created', lasts: standing, topic: 'task {0}'}
+    - {tool: TaskCreate, match: 'Task #(\w+) created', lasts: loaded, topic: 'task {0}'}
     - tool: TaskUpdate
       match: '\A(?=.*"status": ?"(?:completed|deleted)").*"taskId": ?"(\w+)"'
       lasts: history
@@ -51,14 +53,37 @@ claude-code:
     - {tool: Read, argument: file_path, match: '(?i)\A[^\t\n]{0,40}file (?:is )?unchanged'}
 
 codex:
-  wrappers: [subagent_notification]
+  wrappers: [subagent_notification, agent_message_board_notification]
   requests: [agent_message]
   texts:
     - {tag: environment_context, partial: true, lasts: standing, topic: environment}
     - {tag: permissions instructions, lasts: standing, topic: permissions}
     - {tag: collaboration_mode, lasts: standing, topic: collaboration mode}
     - {tag: model_switch, lasts: standing, topic: model}
-    - {tag: skills_instructions, lasts: standing, topic: skills}
+    - {tag: personality_spec, lasts: standing, topic: personality}
+    - {tag: multi_agent_mode, lasts: standing, topic: multi-agent mode}
+    - {tag: multi_agent_role, lasts: standing, topic: multi-agent role}
+    - {tag: persistent_mode, lasts: standing, topic: persistent mode}
+    - {tag: realtime_conversation, lasts: standing, topic: realtime}
+    - {tag: command_sessions, lasts: standing, topic: command sessions}
+    - {tag: goal_context, lasts: standing, topic: goal}
+    - {tag: current_time_reminder, lasts: standing, topic: time}
+    - {tag: rollout_budget, lasts: standing, topic: rollout budget}
+    - {tag: token_budget, lasts: standing, topic: token budget}
+    - {tag: context_window_reminder, lasts: standing, topic: context window}
+    # A later one of these may hold only what has changed.
+    - {tag: skills_instructions, lasts: standing}
+    - {tag: apps_instructions, lasts: standing}
+    - {tag: plugins_instructions, lasts: standing}
+    - {tag: recommended_plugins, lasts: standing}
+    - {tag: model_catalog_change, lasts: standing}
+    - {marker: '<tools>(?s:.*?)</tools>', exact: true, lasts: standing}
+    - {marker: '\[additional_tools \w+\]', exact: true, lasts: standing}
+    - {marker: '<(external_\w+)>(?s:.*)</external_\w+>', exact: true, alone: true, lasts: standing, topic: '{0}'}
+    - {tag: hook_prompt, lasts: request}
+    - {tag: send_user_message_question_reply, lasts: request}
+    - {tag: image_resize_notice, lasts: history}
+    - {tag: user_shell_command, lasts: history}
     - {tag: user_instructions, lasts: standing, topic: user instructions}
     - {tag: turn_aborted, lasts: request}
     - marker: '# AGENTS\.md instructions(.*)(?s:.*?)</INSTRUCTIONS>'
@@ -69,7 +94,7 @@ codex:
     - marker: '<skill>\s*<name>(.*?)</name>(?s:.*)</skill>'
       exact: true
       alone: true
-      lasts: standing
+      lasts: loaded
       topic: 'skill text {0}'
   results:
     - {tool: tool_search_call, match: '\A(.*)', lasts: standing, topic: 'tools {0}'}
@@ -78,8 +103,14 @@ codex:
     - {tool: update_plan, lasts: history, topic: to-do list}
 
 opencode:
+  texts:
+    - {marker: 'Instructions from: (.*)', lasts: loaded, topic: 'AGENTS.md {0}'}
+    - {marker: 'The user has changed the current working directory', lasts: standing, topic: folder}
+    - {marker: 'Attached media from tool result:', alone: true, lasts: call}
+    - {marker: 'Summarize the task tool output above', alone: true, lasts: call}
   results:
-    - {tool: skill, match: '\A(.*)', lasts: standing, topic: 'skill {0}'}
+    - {tool: skill, match: '\A(.*)', lasts: loaded, topic: 'skill {0}'}
+    - {tool: plan_exit, lasts: standing, topic: approved plan}
     - {tool: question, lasts: request}
     - {tool: todowrite, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
     - {tool: todowrite, lasts: history, topic: to-do list}
