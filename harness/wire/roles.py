@@ -55,6 +55,7 @@ class _ResultRule:
     lasts: Lasts
     topic: str = ""
     match: str = ""
+    error: bool = False
 
 
 _AGENTS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
@@ -104,8 +105,8 @@ def roles_of_result(call: ToolCall, result: Message) -> tuple[PartRole, ...]:
         *wrappers, opening, _ = wrappers
         added = (*roles_of_request(text[opening.start() :]), *added)
         text = text[: opening.start()].rstrip()
-    for rule in () if result.error else _RESULTS:
-        if re.fullmatch(rule.tool, call.name):
+    for rule in _RESULTS:
+        if rule.error == result.error and re.fullmatch(rule.tool, call.name):
             arguments = call.arguments.replace("\n", " ")
             if match := re.search(rule.match, f"{arguments}\n{result.content}"):
                 return (PartRole(rule.lasts, rule.topic.format(*match.groups())), *added)

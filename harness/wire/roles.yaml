@@ -12,6 +12,7 @@
 # results    tool results, with their calls. The first entry that fits counts
 #   tool       a pattern for the tool's name
 #   match      a pattern to find in the call's arguments, a new line, and the result
+#   error      it is about calls that failed or were refused, which no other entry is
 # unchanged  a result that only points to the last one of that tool with the same `argument`
 #
 # Texts and results have:
@@ -28,12 +29,41 @@ claude-code:
     - {marker: 'Plan mode is active', lasts: mode, topic: plan mode}
     - {marker: '## Exited Plan Mode', lasts: standing, topic: plan mode}
     - {marker: 'Plan mode still active.*', exact: true, lasts: request, topic: plan mode reminder}
-    - {marker: '## (?:Auto Mode Active|Exited Auto Mode)', lasts: standing, topic: auto mode}
-    - {marker: 'The date has changed.*', exact: true, lasts: standing, topic: date}
+    - {marker: 'While auto mode is active|## (?:Auto Mode Active|Exited Auto Mode)', lasts: standing, topic: auto mode}
+    - {marker: "(?:Today's date is|The date has changed).*", exact: true, lasts: standing, topic: date}
     - {marker: 'Base directory for this skill: (.*)', alone: true, lasts: loaded, topic: 'skill text {0}'}
     - {marker: 'Tool loaded\.$', exact: true, alone: true, lasts: call}
     - {marker: "The (?:TodoWrite tool hasn't|task tools haven't) been used.*", exact: true, lasts: history}
     - {marker: '(?:<total_tokens>|Token usage: |USD budget: ).*', exact: true, lasts: history}
+    # One system message holds many of these, with a blank line between them. `(?:\n.+)*` ends a paragraph.
+    - {marker: '# Environment\nYou have been invoked', lasts: standing, topic: surroundings}
+    - {marker: '# Environment update\n - Primary working.*$(?!\n.)', exact: true, lasts: standing, topic: folder}
+    - {marker: '# Environment update(?:\n.+)*', lasts: standing}
+    - {marker: 'You are powered by the model.*', exact: true, lasts: standing, topic: model}
+    - {marker: 'A session-scoped Stop hook is now active', lasts: loaded, topic: goal}
+    - {marker: '# Output Style: ', lasts: standing, topic: output style}
+    - {marker: 'Attribution for git commits', lasts: standing, topic: attribution}
+    - {marker: 'Contents of ((?:/|[A-Z]:\\).+?)(?: \([^()]*\))?:$', lasts: standing, topic: 'rules {0}'}
+    # A later list names only what has changed.
+    - marker: '(?:The following (?:deferred tools|skills|agent types|MCP servers)|(?:Available|New) agent types).*(?:(?<=:)\n(?=\n))?(?:\n.+)*'
+      lasts: standing
+    - {marker: '(?:Session|Subagent)Start\S* hook (?:success|additional context):.*(?:\n.+)*', lasts: standing}
+    - {marker: 'UserPromptSubmit hook (?:success|additional context):.*(?:\n.+)*', lasts: request}
+    - {marker: '(?:Subagent)?Stop hook feedback:(?:\n.+)*', lasts: request}
+    - {marker: '(?:Pre|Post)ToolUse\S* hook .*(?:\n.+)*', exact: true, lasts: call}
+    - {marker: '## Re-entering Plan Mode', lasts: request}
+    # A file that the request names with @.
+    - {marker: '(?:Called the \w+ tool with the following input|Result of calling the \w+ tool):(?s:.*)', lasts: request}
+    - {marker: 'Skill /\S+ is already loaded above.*', exact: true, alone: true, lasts: call}
+    - {marker: '\[Image: original \d+x\d+.*\]$', exact: true, alone: true, lasts: call}
+    # A command such as /effort, which the model is only told of. One that is a request starts with another tag.
+    - {tag: local-command-caveat, lasts: history}
+    - {marker: '<command-name>.*\s*<command-message>.*\s*<command-args>.*', exact: true, alone: true, lasts: history}
+    - {tag: local-command-stdout, lasts: history}
+    - {marker: '\[SYSTEM NOTIFICATION(?s:.*?)</task-notification>', exact: true, lasts: history}
+    - {marker: 'Here are the existing (?:tasks|contents of your todo list):\n(?:\n.+)*', exact: true, lasts: history}
+    - {marker: "(?:The user hasn't heard from you|The text below is the output of a hook).*", exact: true, lasts: history}
+    - {marker: '.{1,80} output style is active\. .*', exact: true, lasts: history}
     # How the codec shows the parts of a system message that are not text.
     - {marker: '\[output_config \w+\]', exact: true, lasts: standing, topic: effort}
     - {marker: '\[tool_(?:addition|removal) \w+\]', exact: true, lasts: standing}
@@ -41,6 +71,7 @@ claude-code:
     - {tool: '.*', match: '(?m)((?:^\[tool_reference \w+\]\n?)+)', lasts: standing, topic: 'tools {0}'}
     - {tool: Skill, match: '\A(.*)', lasts: standing, topic: 'skill {0}'}
     - {tool: AskUserQuestion, lasts: request}
+    - {tool: '.*', error: true, match: 'To tell you how to proceed, the user said', lasts: request}
     - {tool: ExitPlanMode, lasts: standing, topic: approved plan}
     - {tool: TodoWrite, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
     - {tool: TodoWrite, lasts: history, topic: to-do list}
