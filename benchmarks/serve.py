@@ -30,6 +30,7 @@ import httpx
 from context_trials.harness.proxy.sessions import OPENAI_TOKENIZER
 
 TOKENS, RESULTS, STREAMS = 100_000, 100, 64
+TARGET = 1 / 3  # of litellm's delay
 SOURCE = Path(argparse.__file__).read_text()
 ROUTE = "/v1/chat/completions"
 KEY = f"sk-{secrets.token_hex(32)}"  # litellm's proxy requires one
@@ -40,6 +41,7 @@ ENVIRONMENT = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
+    "CONTEXT_TRIALS_STATE": "state",  # in the temporary folder
 }
 
 
@@ -184,7 +186,7 @@ def main() -> int:
     parser.add_argument(
         "--litellm", required=True, help="the litellm command, with the proxy extra installed"
     )
-    parser.add_argument("--requests", type=int, default=30, help="for each median")
+    parser.add_argument("--requests", type=int, default=15, help="for each median")
     arguments = parser.parse_args()
     provider, our_port, their_port = Provider(), free_port(), free_port()
     urls = {
@@ -217,11 +219,11 @@ def main() -> int:
             ratio = delays["serve"] / delays["litellm"]
             figures = f"serve {delays['serve']:6.1f}  litellm {delays['litellm']:6.1f}"
             print(f"  {name:40} {figures}  ratio {ratio:.2f}")
-            met &= ratio < 1
+            met &= ratio <= TARGET
 
         files = open_files(ours)
         bodies = [conversation(1000 + seed) for seed in range(STREAMS)]
-        for _ in range(3):
+        for _ in range(2):
             held = asyncio.run(hold_and_hang_up(urls["serve"], provider, bodies))
             time.sleep(2)
             left, leaked = len(provider.open_streams), open_files(ours) - files

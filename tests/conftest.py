@@ -33,6 +33,7 @@ def no_keys_and_no_stray_files(monkeypatch, tmp_path):
     ]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONTEXT_TRIALS_STATE", f"{tmp_path}-state")
 
 
 @pytest.fixture(autouse=True)

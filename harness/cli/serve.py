@@ -17,7 +17,7 @@ from context_trials.harness.models.api import COUNTING_ONLY
 from context_trials.harness.proxy.recording import Recorder
 from context_trials.harness.proxy.server import Proxy, Server
 from context_trials.harness.proxy.sessions import ServeOptions, Sessions
-from context_trials.harness.proxy.vendors import VENDORS, agent_commands, vendor_at
+from context_trials.harness.proxy.vendors import instructions
 from context_trials.harness.store.schema import ArmRecord
 from context_trials.harness.study.plan import Arm
 from context_trials.harness.study.provenance import this_launch
@@ -68,20 +68,9 @@ def _read_settings(overrides: Sequence[str], config_dir: str | None) -> tuple[Ar
 
 
 def _introduction(arm: Arm, options: ServeOptions, url: str) -> str:
-    """Each line redirects one vendor, so that no agent sends the upstream another vendor's key."""
     window = f" at window={options.window}" if options.window else ""
-    lines = [f"Serving {arm.strategy}{window} on {url}, in front of {options.upstream}."]
-    known = vendor_at(options.upstream)
-    for vendor in [known] if known else VENDORS.values():
-        if known:
-            lines.append(f"Start your agent with its usual {vendor.title} key:\n")
-        else:
-            lines.append(
-                f"If it speaks {vendor.title}'s protocol, set {vendor.key_variable} to its key, and start:\n"
-            )
-        lines += (f"  {agent:<15} {command}" for agent, command in agent_commands(vendor, url).items())
-        lines.append("")
-    return "\n".join([*lines, "Ctrl-C stops it."])
+    heading = f"Serving {arm.strategy}{window} on {url}, in front of {options.upstream}."
+    return "\n".join([heading, *instructions(options.upstream, url), "Ctrl-C stops it."])
 
 
 def _say(line: str) -> None:

@@ -10,6 +10,7 @@ places, and arms agree until one of them acts.
 
 from collections.abc import MutableMapping
 from dataclasses import replace
+from typing import Any
 
 from context_trials.harness.core.messages import Message, ToolSpec, View
 from context_trials.harness.core.model import Counter, Model, Reply
@@ -76,6 +77,22 @@ class CalibratedCounter(Counter):
         self._counted = None, 0
         self._framing, self._framing_has_tools = 0, bool(view.tools)
         self._framing = reply.usage.input - self(view)
+
+    def state(self) -> dict[str, Any]:
+        """All that it has learned, as JSON data."""
+        return {
+            "fits": [dict(vars(fit)) for fit in self._fits],
+            "best": self._fits.index(self._fit),
+            "framing": [self._framing, self._framing_has_tools],
+            "request": self._request,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for fit, learned in zip(self._fits, state["fits"], strict=True):
+            vars(fit).update(learned)
+        self._fit, self._request = self._fits[state["best"]], state["request"]
+        self._framing, self._framing_has_tools = state["framing"]
+        self._counted = None, 0
 
     def measured(self, reply: Reply) -> Message:
         """The reply's message, with the size of its thinking. That is whatever output we cannot see."""

@@ -4,7 +4,7 @@ The loop, replay and `Conversation` all use it. The rules that make views fair a
 no strategy can get them wrong.
 """
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -191,6 +191,12 @@ class AgentContext:
         other.budget = window - other.reserved
         other._pin()
         return other
+
+    def resume(self, transcript: Sequence[Message], view: View, store: Mapping[str, str], turns: int) -> None:
+        """Go on from where the strategies once left this same history, `turns` after their last reduction."""
+        self._messages[:] = transcript
+        self.view, self.store, self.turns_since_reduction = view, dict(store), turns
+        self._request_is_new, self._pointed_to = False, self._pointed_to & view.pinned
 
     @contextmanager
     def using(self, stack: Sequence[Strategy]) -> Iterator[None]:

@@ -14,21 +14,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf
+from math import ceil, inf
 from typing import Generic, Literal, TypeVar
 
 from context_trials.harness.context.meter import Blame
 from context_trials.harness.context.thread import Thread
-from context_trials.harness.core.errors import Halt, Overflow, Stop
+from context_trials.harness.core.errors import Halt, Overflow, Stop, StrategyError
 from context_trials.harness.core.messages import View
 from context_trials.harness.core.model import ModelInfo, Reply
-from context_trials.harness.core.strategy import Strategy
+from context_trials.harness.core.strategy import Context, Strategy
 from context_trials.harness.models.provider import with_advisor_prices
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT, RESPONSES
 from context_trials.harness.wire.request import ClientRequest
 from context_trials.strategies.sliding import Sliding
+from context_trials.strategies.threshold import drop_oldest
 
 # How Codex, Claude Code and opencode name a conversation.
 NAMING_HEADERS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "x-session-id")
@@ -36,6 +37,7 @@ RESTARTED = "the client rewrote its history, so the strategy started afresh"
 REWOUND = "the client replaced its latest request, so the strategy went back to before it"
 # It drops the oldest turns only when the view does not fit, and then enough for the cache to last a while.
 FALLBACK = (Sliding(trigger=1.0, target=0.7),)
+STOPGAP_STEP = 0.3  # of the input budget
 # OpenAI's reasoning models refuse `max_tokens` in Chat Completions, behind a gateway too.
 REASONING_MODEL = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
 
@@ -43,6 +45,22 @@ REASONING_MODEL = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
 OnFailure = Literal["stop", "fall back"]
 Send = Callable[[Json, View], Reply]  # pays for a request, given its body and the view that it holds
 T = TypeVar("T", bound=Thread)
+
+
+class NeedsApiKey(StrategyError):
+    """A subscription's token is for the agent's own requests."""
+
+
+class _Stopgap(Strategy):
+    """It is given all of a growing view at each turn. Dropping in whole steps keeps the rest in the cache."""
+
+    def due(self, view: View, ctx: Context) -> bool:
+        return ctx.count(view) > ctx.budget
+
+    def reduce(self, view: View, ctx: Context) -> View:
+        size, step = ctx.count(view), STOPGAP_STEP * ctx.budget
+        dropped = step * ceil((size - ctx.budget) / step)
+        return drop_oldest(view, ctx, size - dropped, before=len(view.blocks) - 1)
 
 
 def conversation_name(headers: Mapping[str, str]) -> str:
@@ -59,6 +77,7 @@ class ClientCall:
     conversation: str
     send: Send | None = field(repr=False)  # None: the model speaks another protocol, through `complete`
     reaches_helpers: bool = False  # a strategy's helper models are also asked through `send`
+    subscription: bool = False  # the agent is logged in to a Claude subscription, and has no API key
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Turn(Generic[T]):
     view: View
     body: Json  # the client's own object, if no strategy has changed anything
     removed: int = 0  # tokens of the client's history that are not sent. Only `serve` counts them
+    fell_back: bool = False  # the strategy failed
 
     def finish(
         self, purpose: str, blame: Blame, max_input: float = inf, relayed: Reply | None = None
@@ -128,18 +148,18 @@ class Interceptor(Generic[T]):
 
     def prepare(self, thread: T, call: ClientCall) -> Turn[T]:
         """Let the strategies act. It blocks while one writes a summary, and touches no other thread."""
-        request = call.request
+        request, fell_back = call.request, False
         thread.context.route = partial(_route, thread, call)
         try:
             view = thread.next_view(request)
         except (Stop, Halt) as error:
             if self._on_failure == "stop":
                 raise
-            view = _fall_back(thread, request, error)
+            view, fell_back = _fall_back(thread, request, error), True
         finally:
             thread.context.route = None  # it holds the client's key
         body = thread.write(call.codec, request, view) if call.send else request.body
-        return Turn(thread, call, view, body)
+        return Turn(thread, call, view, body, fell_back=fell_back)
 
     def _new_thread(self, request: ClientRequest) -> T:
         self._started += 1
@@ -156,11 +176,19 @@ class Interceptor(Generic[T]):
 def _fall_back(thread: Thread, request: ClientRequest, error: Exception) -> View:
     meter, context = thread.meter, thread.context
     outcome, acts = "Sent the last good view and the new turns", len(meter.trace.acts)
-    with suppress(Overflow), context.using(FALLBACK):
+    # A summary may work at a later turn. So unless waiting cannot help, turns are dropped only from a copy.
+    for_good = isinstance(error, Overflow | NeedsApiKey)
+    with suppress(Overflow), context.using(FALLBACK if for_good else ()):
         thread.next_view(request)
-    view = thread.current_view(request)
+    thread.context = context.copy()
+    try:
+        with suppress(Overflow), thread.context.using([_Stopgap()]):
+            thread.next_view(request)
+        view = thread.current_view(request)
+    finally:
+        thread.context = context
     if len(meter.trace.acts) > acts:
-        outcome += ", without the oldest"
+        outcome += ", without the oldest" if for_good else ", without the oldest until it works again"
     if context.count(view) > context.budget:
         outcome += ", though that is past the window"
     meter.note(f"the strategy failed: {error}")
@@ -177,6 +205,11 @@ def _route(
         return None
     if in_place:
         return lambda: send(thread.write_in_place(call.codec, call.request, view), view)
+    if call.subscription:
+        raise NeedsApiKey(
+            "this summary must quote the history in a request of its own, which needs an API key: a Claude "
+            "subscription covers only the agent's requests. Set ANTHROPIC_API_KEY, or use strategy=prune"
+        )
     return lambda: send(_new_body(call, view, helper, thread.meter.lead), view)
 
 

@@ -1,11 +1,14 @@
 """The HTTP front of `serve`: check a request, let its session edit it, and relay the reply as it arrives."""
 
 import asyncio
+import gzip
+import io
 import json
 import os
 import re
 import socket
 import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -13,17 +16,22 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, TypeVar
 
 import httpx
+import tenacity
 import uvicorn
+import zstandard
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from context_trials.harness.core.errors import BadInput, ProviderError
+from context_trials.harness.core.model import Reply
+from context_trials.harness.models.faults import TransientError
 from context_trials.harness.models.raw_client import RawClient
 from context_trials.harness.proxy.interceptor import ClientCall, conversation_name
 from context_trials.harness.proxy.sessions import ServedTurn, Sessions
 from context_trials.harness.wire.codec import Codec
+from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT, MESSAGES, codec_for_path
 
 HOST = "127.0.0.1"
@@ -34,6 +42,17 @@ MAX_REPLY_BYTES = 32 * 2**20  # a longer reply is relayed, but not read
 MAX_REQUESTS = 256  # at once
 TIMEOUT = httpx.Timeout(None, connect=10)  # the client decides how long a reply may take
 SUMMARY_TIMEOUT = httpx.Timeout(240, connect=10)  # seconds. Some agents send a request again after 300
+SUMMARY_TRIES, SUMMARY_WAIT, LONGEST_SUMMARY_WAIT = 3, 1.0, 20.0  # the waits are in seconds
+SUBSCRIPTION_TOKEN = "Bearer sk-ant-oat"
+# By Content-Encoding. Each gives at most so many bytes, however many the request would expand to.
+DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+    "identity": lambda data, limit: data,
+    "gzip": lambda data, limit: gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit),
+    "deflate": lambda data, limit: zlib.decompressobj().decompress(data, limit),
+    "zstd": lambda data, limit: (
+        zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(limit)
+    ),
+}
 # These describe one connection, and are not passed on.
 HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
@@ -104,9 +123,11 @@ class Proxy:
             if codec:
                 # The reply is read on its way through, so it must not be compressed.
                 headers = [*_end_to_end(headers, also={ENCODING}), (ENCODING, b"identity")]
-                turn, content = await self._in_worker(
+                turn, edited = await self._in_worker(
                     self._prepare, codec, url, httpx.Headers(headers), content
                 )
+                if edited:
+                    content, headers = edited, _end_to_end(headers, also={b"content-encoding"})
             if not hang_up.done():  # nobody would read a reply, so none is paid for
                 outgoing = httpx.Request(incoming.method, url, headers=headers, content=content)
                 await self._forward(outgoing, send, hang_up, turn)
@@ -146,30 +167,37 @@ class Proxy:
 
     def _prepare(
         self, codec: Codec, url: httpx.URL, headers: httpx.Headers, content: bytes
-    ) -> tuple[ServedTurn | None, bytes]:
-        """The turn, unless no strategy can work on this request, and the bytes to send."""
-        if headers.get("content-encoding", "identity") != "identity":
-            return self._pass_on(content, "it is compressed")
+    ) -> tuple[ServedTurn | None, bytes | None]:
+        """The turn, unless no strategy can work on this request, and its body if that was cut."""
+        encoding = headers.pop("content-encoding", "identity").lower()
+        if encoding not in DECOMPRESSORS:
+            return self._pass_on(f"it is compressed with {encoding}")
         try:
-            request = codec.parse_request(content)
+            request = codec.parse_request(_decompress(content, encoding))
         except BadInput as error:
             raise Refused(400, str(error)) from None
         if fault := request.fault():
-            return self._pass_on(content, fault)
+            return self._pass_on(fault)
         # For a strategy's own requests. With the turn's idempotency key they would pass for repeats of it.
         own = {name: value for name, value in headers.items() if name != "idempotency-key"}
         client = RawClient(codec, url, own, SUMMARY_TIMEOUT, self.sessions.secrets)
-        name = conversation_name(headers)
-        call = ClientCall(codec, request, name, lambda body, _: client.post(body)[0], reaches_helpers=True)
+        call = ClientCall(
+            codec,
+            request,
+            conversation_name(headers),
+            lambda body, _: _post_with_retries(client, body),
+            reaches_helpers=True,
+            subscription=headers.get("authorization", "").startswith(SUBSCRIPTION_TOKEN),
+        )
         try:
             turn = self.sessions.prepare(call)
         except Exception as error:  # a fault of ours must not stop the user's work
-            return self._pass_on(content, repr(error))
-        return turn, content if turn.body is request.body else json.dumps(turn.body).encode()
+            return self._pass_on(repr(error))
+        return turn, None if turn.body is request.body else json.dumps(turn.body).encode()
 
-    def _pass_on(self, content: bytes, why: str) -> tuple[None, bytes]:
+    def _pass_on(self, why: str) -> tuple[None, None]:
         self.sessions.say(f"a request was sent on uncut, and is not counted: {why}")
-        return None, content
+        return None, None
 
     async def _relay(self, outgoing: httpx.Request, send: Send, received: Received, keep: bool) -> None:
         try:
@@ -255,6 +283,37 @@ class Server:
             await self._uvicorn.serve([self._socket])
         finally:
             await self.proxy.close()
+
+
+def _post_with_retries(client: RawClient, body: Json) -> Reply:
+    """The user is waiting. So only what the provider did not bill is tried again, and only briefly."""
+
+    def is_worth_retrying(error: BaseException) -> bool:
+        if not isinstance(error, TransientError) or error.may_be_billed:
+            return False
+        return (error.retry_after or 0) <= LONGEST_SUMMARY_WAIT
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked_for = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
+        return max(asked_for or 0, SUMMARY_WAIT * state.attempt_number)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_worth_retrying),
+        stop=tenacity.stop_after_attempt(SUMMARY_TRIES),
+        wait=wait,
+        reraise=True,
+    )
+    return retrying(client.post, body)[0]
+
+
+def _decompress(content: bytes, encoding: str) -> bytes:
+    try:
+        content = DECOMPRESSORS[encoding](content, MAX_REQUEST_BYTES + 1)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise Refused(400, f"the request is not valid {encoding}") from None
+    if len(content) > MAX_REQUEST_BYTES:
+        raise Refused(413, f"the request is larger than {MAX_REQUEST_BYTES:,} bytes once it is decompressed")
+    return content
 
 
 def _refuse_web_pages(headers: Mapping[str, str]) -> None:

@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import field, replace
 from functools import lru_cache
 from typing import Annotated
@@ -11,13 +12,12 @@ from urllib.parse import urlsplit
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from context_trials.harness.context.meter import Meter, Models
-from context_trials.harness.context.thread import Thread
-from context_trials.harness.core.errors import BadInput, ProviderError, StrategyError
+from context_trials.harness.core.errors import BadInput, Halt, ProviderError, StrategyError
 from context_trials.harness.core.messages import Message, View
 from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.core.secrets import Secrets
-from context_trials.harness.core.settings import settings
+from context_trials.harness.core.settings import fingerprint, settings
 from context_trials.harness.core.strategy import AgentCompaction, Strategy, overrides, refusal_outside_loop
 from context_trials.harness.models.api import COUNTING_ONLY, ApiModel
 from context_trials.harness.models.provider import (
@@ -28,8 +28,11 @@ from context_trials.harness.models.provider import (
 )
 from context_trials.harness.models.shipped import O200K_MODELS, price_table
 from context_trials.harness.proxy.interceptor import RESTARTED, ClientCall, Interceptor, Turn
+from context_trials.harness.proxy.saved import ResumableThread, SavedSessions
 from context_trials.harness.proxy.spending import UNKNOWN_LIMIT, Spending, UncutSession
+from context_trials.harness.proxy.vendors import CHATGPT
 from context_trials.harness.store.journal import Journal
+from context_trials.harness.wire.content import Json
 from context_trials.harness.wire.protocols import CHAT
 from context_trials.harness.wire.request import ClientRequest
 
@@ -38,6 +41,7 @@ MAX_SESSIONS = 256
 MAX_BYTES = 256 * 2**20  # of all sessions together, by their own estimates
 BYTES_PER_TOKEN, BYTES_PER_RECORD = 8, 2000  # of memory, roughly
 REPLY_WAIT = 1.0  # seconds
+LONGEST_PAUSE = 32  # messages between two tries at a summary that keeps failing
 ServedTurn = Turn["ServedSession"]
 
 
@@ -62,6 +66,8 @@ class ServeOptions:
             raise ValueError("upstream takes no key and no query: the client's own are forwarded")
         if url.path.rstrip("/").endswith("/v1"):
             raise ValueError("leave /v1 out of upstream: the path of each request is added to it")
+        if url.hostname == urlsplit(CHATGPT).hostname and self.upstream.rstrip("/") != CHATGPT:
+            raise ValueError(f"for a ChatGPT login, set upstream={CHATGPT}")
         if self.window and self.reserved >= self.window:
             raise ValueError(f"window={self.window} leaves no room for input beside max_output_tokens")
 
@@ -99,7 +105,7 @@ OPENAI_TOKENIZER, OTHER_TOKENIZER = (
 )
 
 
-class ServedSession(Thread):
+class ServedSession(ResumableThread):
     """Hold `lock` to use it, or to read its meter."""
 
     def __init__(
@@ -200,7 +206,12 @@ class Sessions:
         self._describe = lru_cache(maxsize=64)(options.describe)
         self._interceptor = Interceptor(stack, self._start, on_failure="fall back")
         self._lock = threading.Lock()
+        self._said: set[str] = set()
         self._check_strategy()
+        cutting = fingerprint(
+            tuple(stack), options.window, options.reserved, options.pin_first, options.upstream
+        )
+        self.saved = None if unmanaged else SavedSessions(cutting, self.secrets)
 
     @property
     def all(self) -> list[ServedSession]:
@@ -210,21 +221,25 @@ class Sessions:
     def say(self, line: str) -> None:
         self._say(self.secrets.blank(line))
 
+    def say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.say(line)
+
     def prepare(self, call: ClientCall) -> ServedTurn:
         """It blocks while a strategy writes a summary, but holds up no other session."""
         while True:
             with self._lock:
                 session, restarted = self._interceptor.find(call)
-            if restarted:
-                self.say(f"session {session.number}: {RESTARTED}")
             session.wait_for_last_reply(call.request)
             with session.lock:
                 if not session.continues(call.request):  # another request has moved it on meanwhile
                     continue
-                try:
-                    turn = self._interceptor.prepare(session, call)
-                finally:
-                    session.charge_summaries(self.spending)
+                if self.saved and session.catch_up(self.saved, call.request, call.conversation):
+                    self.say(f"session {session.number}: going on from its saved cuts")
+                elif restarted:
+                    self.say(f"session {session.number}: {RESTARTED}")
+                turn = self._cut(session, call)
                 if turn.body is not call.request.body:
                     turn = replace(turn, removed=session.removed(call.request, turn.view))
                 session.open_turn = turn
@@ -234,9 +249,58 @@ class Sessions:
             return turn
 
     def finish(self, turn: ServedTurn, reply: Reply) -> None:
+        for model in turn.thread.meter.models.info.values():
+            if model.prices is None:
+                self.say_once(
+                    f"{model.name} has no known price, so it is counted in tokens. For dollars, set "
+                    "price_as= to a model that costs the same, or prices.input=, prices.output= and "
+                    "context_limit="
+                )
         with turn.thread.lock:
-            self.say(turn.thread.finish(turn, reply, self.spending))
+            line = turn.thread.finish(turn, reply, self.spending)
+            self._save(turn)
+            self.say(line)
         self.on_change(turn.thread)
+
+    def _cut(self, session: ServedSession, call: ClientCall) -> ServedTurn:
+        """Each try at a summary may be paid for, so after each failure the pause before the next doubles."""
+        acts, asked = len(session.meter.trace.acts), False
+
+        def send(body: Json, view: View) -> Reply:
+            nonlocal asked
+            if session.length < session.retry_at or call.send is None:
+                raise ProviderError("its last request to the model failed, and is tried again in a few turns")
+            asked = True
+            return call.send(body, view)
+
+        try:
+            turn = self._interceptor.prepare(session, replace(call, send=send))
+        finally:
+            session.charge_summaries(self.spending)
+        if asked and turn.fell_back:
+            session.failures += 1
+            session.retry_at = session.length + min(2**session.failures, LONGEST_PAUSE)
+        elif asked:
+            session.failures = 0
+        if asked or len(session.meter.trace.acts) > acts:  # now, since the reply may never come
+            self._save(turn)
+        return turn
+
+    def _save(self, turn: ServedTurn) -> None:
+        if self.saved:
+            with self._saving():
+                turn.thread.save(self.saved, turn.call.conversation)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Halt) as error:  # a full disk must not stop the user's work
+            cause = error.__cause__ or error
+            self.say_once(
+                f"cuts cannot be saved, so a restart will lose them: {getattr(cause, 'strerror', cause)}. "
+                "CONTEXT_TRIALS_STATE names the folder for them"
+            )
 
     def _start(self, request: ClientRequest, stack: Sequence[Strategy], number: int) -> ServedSession:
         info: dict[str | None, ModelInfo] = {None: self._describe(request.model)}
@@ -261,6 +325,9 @@ class Sessions:
         """Load the tokenizers while the user starts their agent, so that no request waits for them."""
         for tokenizer in (OPENAI_TOKENIZER, OTHER_TOKENIZER):
             tokenizer.count("Ready.")
+        if self.saved:
+            with self._saving():
+                self.saved.trim()
 
     def _check_strategy(self) -> None:
         body = CHAT.new_request("model", View("", (Message("user", "Ready?"),)), self.options.reserved)

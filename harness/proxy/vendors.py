@@ -28,6 +28,9 @@ OPENAI = Vendor(
     "openai", "OpenAI", "https://api.openai.com", "OPENAI_API_KEY", r"(gpt-(?!oss)|o\d).*", "codex"
 )
 VENDORS = {vendor.name: vendor for vendor in (ANTHROPIC, OPENAI)}
+CHATGPT = "https://chatgpt.com/backend-api/codex"  # where a ChatGPT login is valid. Its routes have no /v1
+CODEX_KEY, CODEX_LOGIN = 'env_key="OPENAI_API_KEY"', "requires_openai_auth=true"
+MINI_RESPONSES = " --model-class litellm_response"
 
 
 def vendor_at(upstream: str) -> Vendor | None:
@@ -44,8 +47,41 @@ def origin_for(model: str, agent: str | None = None) -> str | None:
     return None
 
 
-def agent_commands(vendor: Vendor, url: str) -> dict[str, str]:
-    """By agent. Each sends this vendor's requests to the proxy at `url`, and no other vendor's."""
+def instructions(upstream: str, url: str) -> list[str]:
+    """How to start each agent behind the proxy at `url`.
+
+    Each line redirects one vendor, so that no agent sends the upstream another vendor's key or login.
+    """
+    if urlsplit(upstream).path.rstrip("/") == urlsplit(CHATGPT).path:
+        return _listed("Log in to Codex with ChatGPT, and start:", {"Codex": _codex(url, CODEX_LOGIN)})
+    known = vendor_at(upstream)
+    if known is ANTHROPIC:
+        return _listed("Start your agent with its usual Anthropic key or login:", _commands(known, url))
+    if known is OPENAI:
+        commands = {"Codex, logged in": _codex(f"{url}/v1", CODEX_LOGIN), **_commands(known, url)}
+        # GPT-5.6 and later refuse tools in Chat Completions. opencode uses Responses by itself.
+        commands["mini-swe-agent"] += MINI_RESPONSES
+        return [
+            *_listed("Start your agent with its usual OpenAI key:", commands),
+            f"If Codex is logged in with ChatGPT and not with a key, serve upstream={CHATGPT} instead.",
+        ]
+    lines = []
+    for vendor in VENDORS.values():
+        heading = f"If it speaks {vendor.title}'s protocol, set {vendor.key_variable} to its key, and start:"
+        lines += _listed(heading, _commands(vendor, url))
+    return [*lines, f"For GPT-5.6 and later, start mini with{MINI_RESPONSES}."]
+
+
+def _listed(heading: str, commands: dict[str, str]) -> list[str]:
+    return [heading, "", *(f"  {agent:<17} {command}" for agent, command in commands.items()), ""]
+
+
+def _codex(base_url: str, authentication: str) -> str:
+    provider = f'{{name="proxy",base_url="{base_url}",{authentication},wire_api="responses"}}'
+    return f"codex -c model_provider=proxy -c 'model_providers.proxy={provider}'"
+
+
+def _commands(vendor: Vendor, url: str) -> dict[str, str]:
     providers = {vendor.name: {"options": {"baseURL": f"{url}/v1"}}}
     config = json.dumps({"provider": providers}, separators=(",", ":"))
     opencode = f"OPENCODE_CONFIG_CONTENT='{config}' opencode"
@@ -56,9 +92,8 @@ def agent_commands(vendor: Vendor, url: str) -> dict[str, str]:
             "mini-swe-agent": f"ANTHROPIC_API_BASE={url} mini",
             "any other": f"ANTHROPIC_BASE_URL={url}",
         }
-    codex = f'{{name="proxy",base_url="{url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
     return {
-        "Codex": f"codex -c model_provider=proxy -c 'model_providers.proxy={codex}'",
+        "Codex": _codex(f"{url}/v1", CODEX_KEY),
         "opencode": opencode,
         "mini-swe-agent": f"OPENAI_API_BASE={url}/v1 mini",
         "any other": f"OPENAI_BASE_URL={url}/v1",

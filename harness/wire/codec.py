@@ -106,7 +106,8 @@ class Codec(ABC):
 
     def read_response(self, content_type: str, content: bytes) -> Json:
         """The whole reply in an HTTP response, streamed or not. Raises `ProviderError` if there is none."""
-        if content_type.startswith(EVENT_STREAM):
+        # The ChatGPT backend streams with no Content-Type.
+        if content_type.startswith(EVENT_STREAM) or not (content_type or content.lstrip().startswith(b"{")):
             return self.read_stream(content)
         with _malformed(ProviderError, "the reply is not a JSON object"):
             return dict(json.loads(content))

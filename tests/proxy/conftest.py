@@ -13,11 +13,7 @@ from context_trials.harness.wire.protocols import CODECS
 
 
 class Provider(Handler):
-    """It notes each request's headers, answers GET, and can hold a stream open after its first event."""
-
-    def do_POST(self):
-        self.server.headers.append(self.headers)
-        super().do_POST()
+    """It answers GET, and can hold a stream open after its first event."""
 
     def do_GET(self):
         self.send(200, {"path": self.path}, {"x-ratelimit-remaining": 7})
@@ -38,7 +34,7 @@ class Provider(Handler):
 
 @pytest.fixture
 def provider(server):
-    server.RequestHandlerClass, server.headers, server.open_streams = Provider, [], set()
+    server.RequestHandlerClass, server.open_streams = Provider, set()
     server.go_on = threading.Event()
     server.go_on.set()
     yield server
@@ -58,6 +54,11 @@ class Served:
         response = self.http.post(f"/v1{CODECS[protocol].path}", json=body, headers=headers)
         self.wait_until(lambda: not self.proxy.open_requests)
         return response
+
+    def restart(self):
+        """Only what is on disk is left."""
+        self.sessions = Sessions(self.sessions.stack, self.sessions.options, self.lines.append)
+        self.proxy.sessions = self.sessions
 
     @staticmethod
     def wait_until(condition):

@@ -1,12 +1,18 @@
 """The proxy between a client and the fake provider."""
 
+import gzip
 import json
+import re
 import socket
+import zlib
 from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
+import zstandard
 from fake_server import Fail, Hang, Say
-from histories import TOOLS, history, request_body
+from histories import TOOLS, history, request_body, tool_turn
+from scripted import filler
 
 from context_trials import BadInput, Compact, LazyLoad, Prune, Sliding, Strategy, Unmanaged
 from context_trials.harness.core.pricing import Usage
@@ -18,8 +24,12 @@ each_protocol = pytest.mark.parametrize("protocol", CODECS)
 PRICES = {"input": 1.0, "output": 2.0, "cache_read": 0.1}
 
 
+def is_summary(body):
+    return "Do not call a tool" in json.dumps(body)
+
+
 def summaries(provider):
-    return [body for body in provider.requests if "Do not call a tool" in json.dumps(body)]
+    return list(filter(is_summary, provider.requests))
 
 
 @each_protocol
@@ -274,3 +284,113 @@ def test_a_summary_in_place_gets_the_cache_mark_of_a_request_that_it_leaves_out(
     (summary,) = summaries(provider)
     assert summary["messages"][:-1] == items[:-1]
     assert summary["messages"][-1]["content"][-1]["cache_control"] == mark
+
+
+def test_a_summary_that_gets_a_429_is_tried_again_at_once(serve, provider, monkeypatch):
+    monkeypatch.setattr(server, "SUMMARY_WAIT", 0)
+    provider.script = [Fail(429), Fail(529), Say("The gist.")]
+    served = serve(Compact())
+    served.post("chat", history("chat", 8))
+    assert len(provider.requests) == 4 and "The gist." in json.dumps(provider.requests[-1])
+
+
+@pytest.mark.parametrize("failure", [Fail(429, headers={"retry-after": "600"}), Hang(), Say("")], ids=type)
+def test_a_failed_summary_loses_nothing_that_a_later_one_can_keep(serve, provider, failure):
+    served = serve(Compact())
+    items = [*history("chat", 3, "Use tabs."), {"role": "assistant", "content": "Done."}]
+    items.append({"role": "user", "content": "Next."})
+    served.post("chat", items)
+    provider.script = lambda body: failure if is_summary(body) else Say()
+    items += tool_turn("chat", {"large": filler(2200)})
+    served.post("chat", items)
+    assert "end0" not in json.dumps(provider.requests[-1]) and "until it works again" in str(served.lines)
+    tries = len(summaries(provider))
+    served.post("chat", items)  # an agent that sends it again does not pay for the summary again
+    assert len(summaries(provider)) == tries == (3 if isinstance(failure, Say) else 1)
+    provider.script = lambda body: Say(
+        "Tabs." if re.search("Use tabs|Tabs", json.dumps(body)) else "No rule."
+    )
+    served.post("chat", items + tool_turn("chat", {"small": "x"}))
+    assert "Tabs." in json.dumps(provider.requests[-1]) and "end0" in json.dumps(summaries(provider)[tries:])
+
+
+def test_while_summaries_keep_failing_few_are_tried_and_the_cache_mostly_holds(serve, provider):
+    served = serve(Compact(), window=9000)
+    provider.count_like("openai/gpt-4o", scale=1.0)
+    provider.script = lambda body: Fail(401) if is_summary(body) else Say()
+    for turns in range(20, 60):
+        served.post("chat", history("chat", turns))
+    sent = [body["messages"] for body in provider.requests if not is_summary(body)]
+    breaks = sum(new[: len(old)] != old for old, new in pairwise(sent))
+    assert 0 < breaks <= len(sent) / 4 and len(summaries(provider)) <= 6
+    assert max(counted.tokens for counted in provider.counted) <= 8900
+
+
+def test_a_request_that_is_sent_again_during_its_summary_pays_for_one_summary_and_one_turn(serve, provider):
+    served = serve(Compact())
+    provider.go_on.clear()
+    provider.script = lambda body: provider.go_on.wait() and Say()
+    body = json.dumps(request_body("chat", history("chat", 8))).encode()
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with socket.create_connection(("127.0.0.1", served.http.base_url.port)) as impatient:
+        impatient.sendall(head + body)
+        served.wait_until(lambda: provider.requests)
+    with socket.create_connection(("127.0.0.1", served.http.base_url.port)) as again:
+        again.sendall(head + body)
+        served.wait_until(lambda: served.proxy.open_requests == 2)
+        provider.go_on.set()
+        assert again.recv(12) == b"HTTP/1.1 200"
+        served.wait_until(lambda: not served.proxy.open_requests)
+    assert list(map(is_summary, provider.requests)) == [True, False]
+
+
+def test_under_a_claude_subscription_only_the_agents_own_requests_are_extended(serve, provider):
+    served, login = serve(Compact()), {"authorization": "Bearer sk-ant-oat01-a-login"}
+    system = "Stands in for the prompt of Claude Code."
+    for turns in range(30, 42):  # it is too long at first sight for a summary in place
+        served.post("messages", history("messages", turns), login, system=system)
+    assert sum("needs an API key" in line for line in served.lines) == 1 and not provider.refusals
+    assert summaries(provider) and {body["system"] for body in provider.requests} == {system}
+
+
+def test_a_chatgpt_logins_stream_is_counted_though_it_has_no_content_type(serve, provider):
+    served = serve(Compact(), upstream=f"{provider.url}/backend-api/codex")
+    for turns in range(10):
+        body = request_body("responses", history("responses", turns), stream=True, store=False)
+        del body["max_output_tokens"]
+        assert "content-type" not in served.http.post("/responses", json=body).headers
+    served.wait_until(lambda: not served.proxy.open_requests)
+    assert set(provider.paths) == {"/backend-api/codex/responses"} and not provider.refusals
+    assert "turn 10:" in served.lines[-1] and "end0" not in json.dumps(provider.requests[-1])
+    assert summaries(provider) and "failed" not in str(served.lines)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [("zstd", zstandard.compress), ("gzip", gzip.compress), ("deflate", zlib.compress)],
+)
+def test_a_compressed_request_is_cut_and_counted_within_a_bound(
+    serve, provider, monkeypatch, encoding, compress
+):
+    served = serve(Compact())
+
+    def post(content):
+        response = served.http.post("/v1/responses", content=content, headers={"content-encoding": encoding})
+        served.wait_until(lambda: not served.proxy.open_requests)
+        return response.status_code
+
+    content = compress(json.dumps(request_body("responses", history("responses", 12))).encode())
+    assert post(content) == 200 and "end0" not in json.dumps(provider.requests[-1])
+    assert "turn 1: sent" in served.lines[-1] and summaries(provider)
+    assert not any("content-encoding" in headers for headers in provider.headers)
+    assert post(b"not compressed") == post(content[:-20]) == 400
+    monkeypatch.setattr(server, "MAX_REQUEST_BYTES", 100_000)
+    assert post(compress(b" " * 100_001)) == 413
+
+
+def test_a_model_with_no_price_is_named_once_with_the_remedy(serve):
+    served = serve(Prune())
+    for model in ("claude-opus-99", "claude-opus-99", "gpt-4o"):
+        served.post("chat", history("chat", 0), model=model)
+    (line,) = [line for line in served.lines if "no known price" in line]
+    assert line.startswith("claude-opus-99 ") and "price_as=" in line and "prices.input=" in line

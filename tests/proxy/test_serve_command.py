@@ -133,7 +133,22 @@ def test_each_printed_line_redirects_only_the_upstreams_vendor(upstream, vendors
     printed = _introduction(*_read_settings([f"upstream={upstream}"], None), "http://127.0.0.1:8787")
     commands = [line.lower() for line in printed.splitlines() if line.startswith("  ")]
     named = [re.findall("anthropic|openai", command) for command in commands]
-    assert sorted(named) == sorted([vendor] for vendor in vendors for _ in range(4))
+    assert {vendor for (vendor,) in named} == vendors and len(named) >= 4 * len(vendors)
+
+
+@pytest.mark.parametrize(
+    ("upstream", "login_url"),
+    [
+        ("https://api.openai.com", "http://127.0.0.1:8787/v1"),
+        ("https://chatgpt.com/backend-api/codex/", "http://127.0.0.1:8787"),
+        ("https://gateway.example", None),  # it must not be sent the user's login
+    ],
+)
+def test_codex_has_a_line_for_its_login_where_that_is_valid(upstream, login_url):
+    printed = _introduction(*_read_settings([f"upstream={upstream}"], None), "http://127.0.0.1:8787")
+    found = re.findall(r'base_url="([^"]+)",requires_openai_auth=true,wire_api="responses"', printed)
+    assert found == ([login_url] if login_url else [])
+    assert ("--model-class litellm_response" in printed) is ("chatgpt" not in upstream)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +159,7 @@ def test_each_printed_line_redirects_only_the_upstreams_vendor(upstream, vendors
         ("strategy=prune,compact window=8000 upstream=URL", "one value"),
         ("strategy=native window=8000 upstream=URL", "a proxy cannot set"),
         ("upstream=URL/v1", "leave /v1 out"),
+        ("upstream=https://chatgpt.com", "set upstream=https://chatgpt.com/backend-api/codex"),
         ("upstream=URL trials=3", "not a setting of serve"),
         ("upstream=URL port=PORT", "cannot listen"),
     ],
