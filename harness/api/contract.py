@@ -3,7 +3,7 @@
     class TestMine(StrategyContract):
         strategy = Mine()
 
-They drive the real loop through random episodes and windows, and look at every request that it sends.
+They drive the real loop, and an outside agent, through random episodes, and look at every request sent.
 """
 
 import json
@@ -11,26 +11,33 @@ import random
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
+from context_trials.harness.api.random_agent import RandomAgent, refusal
 from context_trials.harness.context.clearing import PROVIDER
-from context_trials.harness.context.meter import TURNS, Models
+from context_trials.harness.context.meter import TURNS, Meter, Models
+from context_trials.harness.context.thread import Thread
 from context_trials.harness.core.episode_settings import EpisodeSettings
+from context_trials.harness.core.errors import Overflow
 from context_trials.harness.core.messages import Message, ProviderEdit, ToolCall, ToolSpec, View
 from context_trials.harness.core.model import Counter, ModelInfo, Reply
 from context_trials.harness.core.pricing import Usage
 from context_trials.harness.core.settings import fingerprint
-from context_trials.harness.core.strategy import Strategy
+from context_trials.harness.core.strategy import Strategy, refusal_outside_loop
 from context_trials.harness.core.task import Step, Task
 from context_trials.harness.core.tool import Tool, schema
 from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
+from context_trials.harness.proxy.interceptor import ClientCall, Interceptor
 from context_trials.harness.sandboxes.host import Host
 from context_trials.harness.store.journal import Journal
 from context_trials.harness.store.schema import ArmRecord, Episode, Trace
+from context_trials.harness.wire.content import Json
+from context_trials.harness.wire.protocols import CODECS
 
 RESERVED = 100
+WINDOW = 4000  # of an outside agent
 SYSTEM = "Do as you are asked."
 WORDS = [f"w{number:02}" for number in range(100)]
 
@@ -145,6 +152,37 @@ def play(strategy: Strategy | list[Strategy], scenario: Scenario) -> tuple[Episo
     return run_episode(job, models, prepared, Journal())
 
 
+def play_outside(stack: list[Strategy], protocol: str, seed: int, turns: int = 40) -> tuple[int, Trace]:
+    """Check each request of an outside agent's, as it is sent on. Returns how many of them fitted."""
+    model, agent = RandomModel(replace(CROWDED, turns=0)), RandomAgent(protocol, seed)
+    names = [None, *(name for layer in stack for name in layer.helper_models())]
+    meter = Meter(Models(dict.fromkeys(names, model), dict.fromkeys(names, model.prepare())), Journal())
+    interceptor = Interceptor(stack, lambda request, *_: Thread(meter, stack, WINDOW, request), "stop")
+    codec = CODECS[protocol]
+
+    def send(body: Json, view: View) -> Reply:
+        assert refusal(body[codec.history_field], protocol) is None
+        return model.complete(view, 0)
+
+    for fitted in range(turns):
+        call = ClientCall(codec, codec.read_request(agent.next_body()), "contract", send)
+        thread, restarted = interceptor.find(call)
+        assert not restarted
+        try:
+            turn = interceptor.prepare(thread, call)
+        except Overflow:
+            view = thread.context.view
+            pinned = [message for message in view.messages if message.source in view.pinned]
+            assert meter.counter(*pinned) < 0.6 * WINDOW, "what must stay has piled up"
+            return fitted, meter.trace
+        sent = json.dumps(turn.body)
+        assert refusal(turn.body[codec.history_field], protocol) is None
+        assert [text for text in agent.in_force.values() if text not in sent] == []
+        assert all((request in sent) == (reminder in sent) for request, reminder in agent.together)
+        assert meter.counter(codec.read_request(turn.body).view) <= WINDOW
+    return turns, meter.trace
+
+
 class StrategyContract:
     strategy: Strategy | list[Strategy]
     acts: ClassVar[bool] = True  # set False for a strategy that leaves a crowded episode alone
@@ -183,6 +221,15 @@ class StrategyContract:
         first, second = (play(self.strategy, scenario)[1] for _ in range(2))
         assert [call.key for call in first.calls] == [call.key for call in second.calls]
         assert fingerprint(self.strategy) == before
+
+    @settings(EXAMPLES, max_examples=2, phases=[Phase.generate])
+    @given(st.integers(0, 2**16))
+    def test_an_outside_agent_keeps_what_is_in_force(self, seed: int) -> None:
+        """A strategy that is refused outside the built-in loop has nothing to show here."""
+        stack = self.strategy if isinstance(self.strategy, list) else [self.strategy]
+        if not refusal_outside_loop(stack):
+            for protocol in CODECS:
+                play_outside(stack, protocol, seed)
 
     def test_it_acts_when_the_window_is_crowded(self) -> None:
         assert (play(self.strategy, CROWDED)[0].reductions > 0) == self.acts
