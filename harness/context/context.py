@@ -285,9 +285,12 @@ class AgentContext:
 
     def _pin(self) -> None:
         pinned = self._pinned_requests() | self._pointed_to
-        if self._protection.parts:
+        corrections = [source for source in self._requests[:-1] if source > self._work_began]
+        if self._protection.parts or corrections:
             room = self.budget - self.count(replace(self.view, messages=()))
-            pinned = self._protection.in_force(pinned, room, lambda n: self.count(self._messages[n]))
+            pinned = self._protection.in_force(
+                pinned, corrections, room, lambda n: self.count(self._messages[n])
+            )
         self.view = replace(self.view, pinned=frozenset(pinned))
 
     def _add_before_request(self) -> None:

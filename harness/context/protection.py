@@ -8,6 +8,7 @@ from context_trials.harness.wire.roles import PartRole
 
 # Parts that nothing replaces would pile up. These are the shares of the room for history that they may hold.
 SHARES = {"loaded": 0.5, "unknown": 0.25}
+CORRECTIONS_SHARE = 0.1  # some agents send a screenshot in the user's name after every result
 OPENING = Message("user", "[Earlier turns were cut.]")  # a history may not open with a reply
 CUT = "[This output was cut.]"
 BULKY_CHARS = 300  # a result up to this length, such as a stub, is not worth cutting
@@ -51,8 +52,18 @@ class Protection:
         reminders = self.reminders | {source} if is_reminder else self.reminders
         return Protection(tuple(parts), reminders, requests[0] if requests else None)
 
-    def in_force(self, pinned: Collection[int], room: int, size: Callable[[int], int]) -> set[int]:
-        """What must stay, with the messages that are `pinned` anyway. `room` is the tokens for history."""
+    def in_force(
+        self, pinned: set[int], corrections: Sequence[int], room: int, size: Callable[[int], int]
+    ) -> set[int]:
+        """What must stay, with the messages that are `pinned` anyway. `room` is the tokens for history.
+
+        `corrections` are the requests that have interrupted the work in hand.
+        """
+        pinned, tokens = set(pinned), CORRECTIONS_SHARE * room
+        for source in reversed(corrections):
+            if source not in pinned and size(source) <= tokens:
+                pinned.add(source)
+                tokens -= size(source)
         kept = set(pinned)
         for part in self.parts:
             if part.role.lasts in ("standing", "mode"):
