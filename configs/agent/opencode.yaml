@@ -9,20 +9,26 @@ version_command: opencode --version
 setup: |
   export OPENCODE_DISABLE_MODELS_FETCH=1 OPENCODE_DISABLE_AUTOUPDATE=1
   export OPENCODE_DISABLE_LSP_DOWNLOAD=1 OPENCODE_DISABLE_DEFAULT_PLUGINS=1
+  provider=proxy package=@ai-sdk/openai-compatible options={}
+  if [ "$AGENT_PROTOCOL" = responses ]; then
+    provider=openai package=@ai-sdk/openai options='{"include": ["reasoning.encrypted_content"]}'
+  fi
   configure() {
     export OPENCODE_CONFIG_CONTENT='{
       "permission": "allow", "share": "disabled", "compaction": {"auto": '$1'},
-      "provider": {"proxy": {
-        "npm": "@ai-sdk/openai-compatible",
+      "provider": {"'$provider'": {
+        "npm": "'$package'",
         "options": {"baseURL": "'$OPENAI_BASE_URL'", "apiKey": "'$OPENAI_API_KEY'"},
-        "models": {"'$AGENT_MODEL'": {"limit": {"context": '$2', "output": '$AGENT_MAX_OUTPUT'}}}
+        "models": {"'$AGENT_MODEL'": {
+          "limit": {"context": '$2', "output": '$AGENT_MAX_OUTPUT'}, "options": '$options'
+        }}
       }}
     }'
   }
 # It compacts at its context limit less its output limit.
 compaction_on: configure true $((AGENT_COMPACT_AT + AGENT_MAX_OUTPUT))
 compaction_off: configure false $AGENT_WINDOW
-command: opencode run --pure --title task -m "proxy/$AGENT_MODEL"
+command: opencode run --pure --title task -m "$provider/$AGENT_MODEL"
 # `--continue` looks among the sessions of the workspace's first commit, which tasks=commits replaces.
 next_command: ${.command} --session "$AGENT_CONVERSATION"
 reply: last_message

@@ -1,7 +1,7 @@
 """One session with a real agent, in `run` or through `serve`, and what must hold of its requests.
 
-The checks look only at what reached the provider, and for markers that the session planted. They use none of our
-own reading of a history.
+The checks look only at what reached the provider, and for markers that the session planted. They use none
+of our own reading of a history.
 """
 
 import json
@@ -127,6 +127,7 @@ def serve_session():
         "ANTHROPIC_BASE_URL": origin,
         "ANTHROPIC_API_KEY": DUMMY_KEY,
         "AGENT_MODEL": session.model_name,
+        "AGENT_PROTOCOL": "messages" if session.provider == "anthropic" else "responses",
         "AGENT_WINDOW": "1000000",
         "AGENT_MAX_OUTPUT": str(RESERVED),
     }
