@@ -89,7 +89,7 @@ def in_run(session, strategy, cli, server):
         f"agent.readable=[{script.parent}]",
         f"agent.command=source {script}",
         f"agent.next_command=source {script}",
-        *("tasks=file", "tasks.path=tasks.jsonl", "out=out"),
+        *("tasks=file", "tasks.path=tasks.jsonl", "out=out", "budget_usd=null"),
         *(f"strategy={strategy}", f"window={session.window}"),
     )
     assert status == 0, output + errors
