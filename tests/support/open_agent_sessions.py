@@ -21,7 +21,7 @@ cat > ~/tiny_mcp.py <<'END'
 {(SUPPORT / "tiny_mcp.py").read_text()}
 END
 """
-LONG = "seq -s ' ' 10001 11200"  # about 1,800 tokens
+LONG = "printf 'word %.0s' {1..1450}"  # about 1,800 tokens
 
 
 class Model:
@@ -80,7 +80,7 @@ END
         ("REQUEST-4", f"codex exec fork {free} -m gpt-6.1-sol {last} -"),
     ]
     # Printed by the script itself, since Codex's read-only sandbox cannot start inside ours.
-    reads = [("exec", "text(Array.from({length: 1200}, (_, n) => 10001 + n).join(' '))")] * 5
+    reads = [("exec", "text('word '.repeat(1450))")] * 5
     calls = [
         [
             ("exec", "notify('Half way'); text(ALL_TOOLS.filter(tool => /lookup/.test(tool.name)))"),
@@ -102,7 +102,7 @@ END
 
 
 def is_opencode_subagent(body):
-    return "todowrite" not in tool_names(body)
+    return "task" not in tool_names(body)
 
 
 def opencode(program):
