@@ -91,6 +91,7 @@ codex:
     - {tag: permissions instructions, lasts: standing, topic: permissions}
     - {tag: collaboration_mode, lasts: standing, topic: collaboration mode}
     - {tag: model_switch, lasts: standing, topic: model}
+    - {tag: model_instructions, lasts: standing, topic: model}
     - {tag: personality_spec, lasts: standing, topic: personality}
     - {tag: multi_agent_mode, lasts: standing, topic: multi-agent mode}
     - {tag: multi_agent_role, lasts: standing, topic: multi-agent role}
@@ -98,6 +99,11 @@ codex:
     - {tag: realtime_conversation, lasts: standing, topic: realtime}
     - {tag: command_sessions, lasts: standing, topic: command sessions}
     - {tag: goal_context, lasts: standing, topic: goal}
+    - marker: '<codex_internal_context source="(\w+)">(?s:.*?)</codex_internal_context>'
+      exact: true
+      alone: true
+      lasts: standing
+      topic: '{0}'
     - {tag: current_time_reminder, lasts: standing, topic: time}
     - {tag: rollout_budget, lasts: standing, topic: rollout budget}
     - {tag: token_budget, lasts: standing, topic: token budget}
@@ -108,6 +114,7 @@ codex:
     - {tag: plugins_instructions, lasts: standing}
     - {tag: recommended_plugins, lasts: standing}
     - {tag: model_catalog_change, lasts: standing}
+    - {marker: 'The following tools are no longer available.*(?:\n- .*)*', exact: true, lasts: standing}
     - {marker: '<tools>(?s:.*?)</tools>', exact: true, lasts: standing}
     - {marker: '\[additional_tools \w+\]', exact: true, lasts: standing}
     - {marker: '<(external_\w+)>(?s:.*)</external_\w+>', exact: true, alone: true, lasts: standing, topic: '{0}'}
@@ -132,6 +139,20 @@ codex:
     - {tool: request_user_input, lasts: request}
     - {tool: update_plan, match: '"(?:pending|in_progress)"', lasts: standing, topic: to-do list}
     - {tool: update_plan, lasts: history, topic: to-do list}
+    # Its newest models reach most tools through a script.
+    - tool: exec
+      match: '\A.*tools\.update_plan\(.*\b(?:pending|in_progress)\b'
+      lasts: standing
+      topic: to-do list
+    - {tool: exec, match: '\A.*tools\.update_plan\(', lasts: history, topic: to-do list}
+    - {tool: exec, match: '\A.*tools\.\w*create_goal\(', lasts: standing, topic: goal call}
+    - {tool: exec, match: '\A.*tools\.\w*request_user_input\(', lasts: request}
+    - {tool: exec, match: '\A(.*\bALL_TOOLS\b.*)', lasts: loaded, topic: 'tools {0}'}
+    # It has no tool for skills: the model reads the file, perhaps in pieces.
+    - tool: exec|exec_command
+      match: '\A.*?\b((?:cat|sed) [^;&|>\n]{0,300}SKILL\.md)'
+      lasts: loaded
+      topic: 'skill {0}'
 
 opencode:
   texts:
@@ -139,6 +160,8 @@ opencode:
     - {marker: 'The user has changed the current working directory', lasts: standing, topic: folder}
     - {marker: 'Attached media from tool result:', alone: true, lasts: call}
     - {marker: 'Summarize the task tool output above', alone: true, lasts: call}
+    - {marker: '<task id="ses_\w+" state="\w+">(?s:.*)</task>', exact: true, alone: true, lasts: history}
+    - {marker: 'The following tool was executed by the user$', exact: true, alone: true, lasts: history}
   results:
     - {tool: skill, match: '\A(.*)', lasts: loaded, topic: 'skill {0}'}
     - {tool: plan_exit, lasts: standing, topic: approved plan}

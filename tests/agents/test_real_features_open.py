@@ -1,13 +1,14 @@
 """The real Codex and opencode, under their default models, through the features that people use."""
 
 import pytest
+from open_agent_sessions import codex, opencode
 from outside_agents import Worker, write_session
+from real_features import check_cut_and_accepted, count_cuts, in_run, installed, missing, through_serve
 from scripted import table
+
 from context_trials.harness.agents.session import RequestPacker, StoredSession
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.schema import load
-from open_agent_sessions import codex, opencode
-from real_features import check_cut_and_accepted, count_cuts, in_run, installed, missing, through_serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("bwrap", "node", "rg")]
 SESSIONS = {"codex": codex, "opencode": opencode}
@@ -69,10 +70,19 @@ def test_every_instruction_in_force_outlives_the_cuts(cli, server, name, way, st
 def test_an_agent_speaks_responses_itself_to_a_model_that_needs_it(cli, server, name):
     server.script = Worker(reads=1, numbers=5)
     agent = f"agent={name}", f"agent.program={installed(name)}"
-    status, _, errors = cli("run", *server.overrides("openai", "gpt-6.3-astra"), *agent, *write_session(2), "out=out", "budget_usd=null")
+    status, _, errors = cli(
+        "run",
+        *server.overrides("openai", "gpt-6.3-astra"),
+        *agent,
+        *write_session(2),
+        "out=out",
+        "budget_usd=null",
+    )
     assert (status, server.refusals) == (0, []), errors
     assert table("out/episodes.csv")[0]["success"] == "1"
     folder = RunFolder("out")
     journal = folder.read_journal(folder.manifest.studies[0].unit_key("session", 0))
-    (session,) = (load(StoredSession, data) for (kind, _), data in journal.records.items() if kind == "session")
+    (session,) = (
+        load(StoredSession, data) for (kind, _), data in journal.records.items() if kind == "session"
+    )
     assert "input" in RequestPacker().unpack(session.steps[0].requests[0]).body

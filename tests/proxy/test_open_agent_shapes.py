@@ -50,6 +50,7 @@ def rules(text):
 
 
 DONE = [{"role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}]
+FOLDER_RULES = "\n<system-reminder>\nInstructions from: sub/AGENTS.md\nKEEP\n</system-reminder>"
 # KEEP outlives later requests. STALE has been replaced.
 STANDING = {
     "a change of model": tagged("model_instructions", "STALE") + tagged("model_instructions", "KEEP"),
@@ -84,7 +85,7 @@ STANDING = {
         {
             "type": "function_call_output",
             "call_id": "read",
-            "output": "text " * 99 + "\n<system-reminder>\nInstructions from: sub/AGENTS.md\nKEEP\n</system-reminder>",
+            "output": "text " * 99 + FOLDER_RULES,
         },
     ],
 }
@@ -93,8 +94,10 @@ MID_REQUEST = {
     "a hook's output": said("developer", "KEEP"),
     "a hook that will not let it stop": said("user", '<hook_prompt hook_run_id="1">KEEP</hook_prompt>'),
     "the user's answer": tagged("send_user_message_question_reply", "KEEP", "user"),
-    "the user's answer in a script": called("exec", "await tools.message_user__request_user_input(q)", "KEEP"),
-    "the user's own command": tagged("user_shell_command", "STALE", "user"),
+    "the user's answer in a script": called(
+        "exec", "await tools.message_user__request_user_input(q)", "KEEP"
+    ),
+    "the user's own command": tagged("user_shell_command", "ls", "user"),
     "a subagent's report": from_agent("/root/part", "/root", "It is done"),
     "opencode's question": called("question", {}, "KEEP"),
     "opencode's background subagent": said("user", '<task id="ses_1" state="completed">\nDone\n</task>'),
