@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -182,6 +183,10 @@ def _prices(name: str, entry: Mapping[str, Any], given: PriceOverrides) -> Price
 
 def _listed_tiers(entry: Mapping[str, Any]) -> dict[int, dict[str, float]]:
     """Rates by the length of prompt above which they hold, from 0 on. Empty if the table has no price."""
+    # A row may hold an introductory price, and the dates on which others follow.
+    for change in sorted(entry.get("scheduled_pricing") or (), key=_effective_at):
+        if _effective_at(change) <= datetime.now(UTC):
+            entry = {key: value for key, value in {**entry, **change}.items() if value is not None}
     tiers = {0: _listed_rates(entry, "")}
     for key in entry:
         if tier := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
@@ -191,6 +196,11 @@ def _listed_tiers(entry: Mapping[str, Any]) -> dict[int, dict[str, float]]:
             above = int(row["range"][0])
             tiers[above] = tiers.get(above, {}) | _listed_rates(row, "")
     return tiers if tiers[0].get("input") else {}
+
+
+def _effective_at(change: Mapping[str, Any]) -> datetime:
+    moment = datetime.fromisoformat(change["effective_at"])
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _cache_rule(name: str, entry: Mapping[str, Any], known: Mapping[str, float], openai: bool) -> CacheRule:

@@ -10,7 +10,21 @@ from context_trials.harness.models.client import litellm
 def test_the_table_is_litellms_with_its_aliases():
     ours, theirs = shipped._with_aliases_filled_in(), litellm().model_cost
     assert ours["claude-opus-latest"]["input_cost_per_token"] > 0
-    assert [key for key in ours if ours[key] != dict(theirs[key])] == []
+    differing = [key for key in ours if ours[key] != dict(theirs[key])]
+    # litellm writes a scheduled price into its row, some time after it is imported.
+    assert [key for key in differing if "scheduled_pricing" not in ours[key]] == []
+    assert all(provider._listed_tiers(ours[key]) == provider._listed_tiers(theirs[key]) for key in differing)
+
+
+def test_a_scheduled_price_holds_from_its_date(monkeypatch):
+    changes = [
+        {"effective_at": f"{year}-01-01T00:00:00Z", "input_cost_per_token": usd / 1e6}
+        for year, usd in ((2999, 9), (2021, 3), (2020, 2))
+    ]
+    row = {"input_cost_per_token": 0.0, "output_cost_per_token": 5e-6, "scheduled_pricing": changes}
+    monkeypatch.setattr(provider, "price_table", lambda: {"new-model": row})
+    _, prices = provider.find_logged_prices("new-model", provider.PriceOverrides())
+    assert (prices.rates.input, prices.rates.output) == (3, 5)
 
 
 def test_a_listed_name_has_the_provider_that_litellm_gives_it():
