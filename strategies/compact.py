@@ -6,7 +6,8 @@ from context_trials.harness.core.messages import View
 from context_trials.harness.core.settings import only_with, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.prompts import prompt_field
-from context_trials.strategies.summariser import Summariser
+from context_trials.strategies.summariser import Summariser, request_place
+from context_trials.strategies.threshold import fixed_tokens
 
 
 @settings
@@ -35,17 +36,17 @@ class Compact(Summariser):
 
     def _first_recent(self, view: View, ctx: Context) -> int:
         """Recent turns stay while they fit the target. The newest stays if it fits the window at all."""
-        blocks = view.blocks
-        size = ctx.count(view.with_blocks(filter(view.is_pinned, blocks))) + self.allowance(ctx)
+        blocks, target = view.blocks, self.target_tokens(view, ctx)
+        size = fixed_tokens(view, ctx) + self.allowance(ctx)
         cut = len(blocks)
         while cut > 0:
             if not view.is_pinned(block := blocks[cut - 1]):
                 size += ctx.count(*block)
-                if size > (ctx.budget if cut == len(blocks) else self.target * ctx.budget):
+                if size > (ctx.budget if cut == len(blocks) else target):
                     break
             cut -= 1
         # The end of an earlier step makes no sense without its request, so it is summarised with it.
-        request = next(i for i, block in enumerate(blocks) if block[0].source == ctx.request.source)
+        request = request_place(view, ctx)
         while cut < request and blocks[cut][0].role == "assistant":
             cut += 1
         return cut

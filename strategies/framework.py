@@ -12,6 +12,7 @@ from context_trials.harness.core.messages import Message, ToolCall, View
 from context_trials.harness.core.model import ModelInfo
 from context_trials.harness.core.settings import Share, settings
 from context_trials.harness.core.strategy import Context, Strategy
+from context_trials.strategies.threshold import is_past
 
 # Strands can leave a tool call first, which some providers refuse. This gives the model nothing back.
 OPENING = Message("user", "[Earlier messages were removed.]")
@@ -21,6 +22,7 @@ OPENING = Message("user", "[Earlier messages were removed.]")
 class Framework(Strategy):
     """The library decides what to cut. Where that breaks a rule of fairness, the episode gets a note."""
 
+    version: ClassVar[int] = 2
     extra: ClassVar[str]
     packages: ClassVar[tuple[str, ...]]
 
@@ -46,7 +48,7 @@ class Framework(Strategy):
         return ""
 
     def due(self, view: View, ctx: Context) -> bool:
-        return ctx.count(view) > self.trigger * ctx.budget
+        return is_past(self.trigger, view, ctx)
 
     def reduce(self, view: View, ctx: Context) -> View:
         messages = self.run_library(view, ctx)
@@ -56,8 +58,8 @@ class Framework(Strategy):
         if ctx.count(reduced) >= ctx.count(view):
             ctx.note(f"the cut by {self.installed} was no shorter than the history, which was kept")
             return view
-        for request in _lost_requests(view, messages):
-            which = "the current request" if request.source == ctx.request.source else "a pinned request"
+        for lost in _lost(view, messages):
+            which = "the current request" if lost.source == ctx.request.source else "a pinned message"
             ctx.note(f"{self.installed} removed or changed {which}, and it was put back")
         if reduced.messages[0] == OPENING != view.messages[0]:
             ctx.note(f"{self.installed} left no user message first, and a placeholder was put there")
@@ -114,16 +116,23 @@ def parsed_arguments(call: ToolCall) -> dict[str, Any]:
 
 
 def with_pinned(view: View, messages: Sequence[Message]) -> View:
-    """A legal view of these messages: a user message first, and each pinned request word for word."""
-    restored = list(messages)
-    for request in _lost_requests(view, messages):
-        restored = [message for message in restored if message.source != request.source]
-        later = (n for n, message in enumerate(restored) if (message.source or 0) > (request.source or 0))
-        restored.insert(next(later, len(restored)), request)
+    """A legal view of these messages: a user message first, and each pinned one word for word.
+
+    A pinned tool result comes back with its call, and with the call's other results if they had gone too.
+    """
+    restored, lost = list(messages), _lost(view, messages)
+    for block in view.blocks:
+        if any(message in lost for message in block):
+            left = {message.source: message for message in restored if message.source not in view.pinned}
+            sources = [message.source for message in block]
+            restored = [message for message in restored if message.source not in sources]
+            later = (n for n, message in enumerate(restored) if (message.source or 0) > (sources[0] or 0))
+            place = next(later, len(restored))
+            restored[place:place] = [left.get(message.source, message) for message in block]
     if restored[0].role != "user":
         restored.insert(0, OPENING)
     return replace(view, messages=tuple(restored))
 
 
-def _lost_requests(view: View, messages: Sequence[Message]) -> list[Message]:
+def _lost(view: View, messages: Sequence[Message]) -> list[Message]:
     return [message for message in view.messages if message.source in view.pinned and message not in messages]

@@ -8,12 +8,13 @@ from context_trials.harness.core.settings import settings
 from context_trials.harness.core.strategy import Context
 from context_trials.harness.core.tool import cap
 from context_trials.strategies.prompts import prompt_field
-from context_trials.strategies.summariser import Summariser, as_text
+from context_trials.strategies.summariser import Summariser, as_text, request_place
+from context_trials.strategies.threshold import is_past
 
 
 @settings
 class Handoff(Summariser):
-    """Nothing carries over but the brief and the pinned requests.
+    """Nothing carries over but the brief and what is pinned.
 
     A step boundary is the better moment, since the goal is then known and no work is half done. So there
     it acts from `boundary_trigger`, ahead of `trigger`. `target` is not used: a new thread starts empty.
@@ -32,11 +33,12 @@ class Handoff(Summariser):
             raise ValueError(f"boundary_trigger ({self.boundary_trigger}) must be from 0 to 1")
 
     def due(self, view: View, ctx: Context) -> bool:
-        early = ctx.at_boundary and ctx.count(view) > self.boundary_trigger * ctx.budget
+        early = ctx.at_boundary and is_past(self.boundary_trigger, view, ctx)
         return early or super().due(view, ctx)
 
     def reduce(self, view: View, ctx: Context) -> View:
-        history = view.blocks[:-1] if ctx.at_boundary else view.blocks
+        # Reminders may follow a new request. They are pinned with it.
+        history = view.blocks[: request_place(view, ctx)] if ctx.at_boundary else view.blocks
         if not self.worth_replacing(history, view, ctx):
             return view
         goal = self._clip_goal(ctx.request.content, ctx, "request")
@@ -51,7 +53,7 @@ class Handoff(Summariser):
         """Inside a step, the model says what is left to do, from the work since the request."""
         if goal := self.ask_in_place(self.goal_prompt, view, ctx, "goal", None, request=request):
             return goal
-        start = next(i for i, block in enumerate(view.blocks) if block[0].source == ctx.request.source)
+        start = request_place(view, ctx)
         earlier_brief = [block for block in view.blocks[:start] if block[0].source is None]
         work = as_text([*earlier_brief, *view.blocks[start + 1 :]])
         room = partial(self.room, self.goal_prompt, ctx, "", request=request)

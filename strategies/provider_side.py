@@ -10,12 +10,14 @@ from context_trials.harness.core.messages import Message, ProviderEdit, View
 from context_trials.harness.core.model import ModelInfo
 from context_trials.harness.core.settings import Share, settings
 from context_trials.harness.core.strategy import Context, Setup, Strategy
+from context_trials.strategies.threshold import is_past, threshold_tokens
 
 MIN_SHARE = 0.1  # of the input budget. Less history than this is not worth a call while the view fits
 
 
 @settings
 class ProviderSide(Strategy):
+    version: ClassVar[int] = 2
     own_loop_only: ClassVar[str] = "adds fields to the request, and must read the provider's answer to them"
     feature: ClassVar[str]  # among `ModelInfo.features`
     needs: ClassVar[str]
@@ -37,7 +39,9 @@ class AnthropicClear(ProviderSide):
     keep_results: NonNegativeInt = 3  # Anthropic's default
 
     def open(self, setup: Setup, ctx: Context) -> Setup:
-        edit = ProviderEdit("clear", int(self.trigger * ctx.budget), self.keep_results)
+        edit = ProviderEdit(
+            "clear", int(threshold_tokens(self.trigger, setup.view(), ctx)), self.keep_results
+        )
         return replace(setup, provider_edit=edit)
 
 
@@ -50,7 +54,7 @@ class ProviderCompact(ProviderSide):
     attempts: PositiveInt = 3
 
     def due(self, view: View, ctx: Context) -> bool:
-        return ctx.count(view) > self.trigger * ctx.budget
+        return is_past(self.trigger, view, ctx)
 
     def reduce(self, view: View, ctx: Context) -> View:
         cut = len(view.blocks) - 1
@@ -61,7 +65,7 @@ class ProviderCompact(ProviderSide):
         if replaced <= (0 if ctx.count(view) > ctx.budget else MIN_SHARE * ctx.budget):
             return view
         compacted = self._compact(older, ctx)
-        lost = [m for m in older.messages if m.source in view.pinned and m not in compacted]
+        lost = [m for block in filter(view.is_pinned, older.blocks) for m in block if m not in compacted]
         reduced = replace(view, messages=(*compacted, *lost, *recent.messages))
         if ctx.count(reduced) >= ctx.count(view):
             ctx.note("the provider's compaction was no shorter than the history, which was kept")

@@ -10,4 +10,4 @@ from context_trials.strategies.threshold import Threshold, drop_oldest
 class Sliding(Threshold):
     def reduce(self, view: View, ctx: Context) -> View:
         # The last block is the request or the results that the model is about to answer.
-        return drop_oldest(view, ctx, self.target * ctx.budget, before=len(view.blocks) - 1)
+        return drop_oldest(view, ctx, self.target_tokens(view, ctx), before=len(view.blocks) - 1)

@@ -8,6 +8,7 @@ from context_trials.harness.core.messages import Message, View
 from context_trials.harness.core.settings import Share, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.framework import Framework
+from context_trials.strategies.threshold import threshold_tokens
 
 
 @settings
@@ -32,7 +33,7 @@ class StrandsSliding(Strands):
     def run_library(self, view: View, ctx: Context) -> list[Message]:
         from context_trials.strategies import strands_adapter
 
-        return strands_adapter.slide(view, ctx, self.trigger * ctx.budget, self.keep_messages)
+        return strands_adapter.slide(view, ctx, threshold_tokens(self.trigger, view, ctx), self.keep_messages)
 
 
 @settings
@@ -45,4 +46,6 @@ class StrandsSummary(Strands):
     def run_library(self, view: View, ctx: Context) -> list[Message]:
         from context_trials.strategies import strands_adapter
 
-        return strands_adapter.summarise(view, ctx, self.trigger * ctx.budget, self.keep_messages)
+        return strands_adapter.summarise(
+            view, ctx, threshold_tokens(self.trigger, view, ctx), self.keep_messages
+        )

@@ -11,7 +11,7 @@ from context_trials.harness.core.messages import Block, Message, View
 from context_trials.harness.core.settings import Share, only_with, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.prompts import fill, prompt_field
-from context_trials.strategies.threshold import Threshold
+from context_trials.strategies.threshold import Threshold, fixed_tokens
 
 WORDS_PER_TOKEN = 0.6
 MIN_PIECE_CHARS = 200  # of history in one request. With less room, the calls would never end
@@ -193,7 +193,14 @@ class Summariser(Threshold):
         return Message("user", text)
 
     def _tokens(self, ctx: Context) -> int:
-        return min(int(self.length * ctx.budget), ctx.reserved)
+        """Once the fixed prompt takes a third of the budget, the text shrinks with the room that is left."""
+        room = max(0, ctx.budget - fixed_tokens(ctx.view, ctx))
+        return min(int(self.length * min(ctx.budget, 1.5 * room)), ctx.reserved)
+
+
+def request_place(view: View, ctx: Context) -> int:
+    """The place of the current request in `view.blocks`."""
+    return next(i for i, block in enumerate(view.blocks) if block[0].source == ctx.request.source)
 
 
 def _unpinned_tokens(blocks: Iterable[Block], view: View, ctx: Context) -> int:

@@ -7,8 +7,8 @@ writing:
   retry: Your last reply could not be used. Reply with plain text only, and keep it short.
 
 prune:
-  output_stub: "[Output shown earlier and since cleared. Call the tool again if you need it.]"
-  text_stub: "[cleared]"
+  output_stub: "[Cleared: {chars} characters from {call}. Call it again if you need them.]"
+  text_stub: "[Cleared: a reply of {chars} characters.]"
   dead_end: "[A dead end, since removed: I tried {tools}. {error}]"
 
 # A prompt of `compact` or `handoff` is added to the live thread, unless it holds {history}. `system` is used only

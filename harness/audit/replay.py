@@ -19,7 +19,7 @@ from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.episode.probes import ask_probe, due_probes
 from context_trials.harness.episode.run import EpisodeSpec, run_episode
 from context_trials.harness.store.journal import Journal
-from context_trials.harness.store.migration import recorded_measures
+from context_trials.harness.store.migration import ran_earlier_version, recorded_measures
 from context_trials.harness.store.schema import Answer, ArmRecord, Episode, Probed, Trace, dump
 from context_trials.harness.study.plan import code_hash
 
@@ -100,7 +100,7 @@ def rebuild(arm: ArmRecord, build: Build) -> Sequence[Strategy]:
         stack = list(map(build, arm.config))
     except BadInput as error:
         raise NotReplayed(str(error)) from None
-    if tuple(map(fingerprint, stack)) != arm.stack:
+    if tuple(map(fingerprint, stack)) != arm.stack and not ran_earlier_version(stack, arm):
         raise NotReplayed("the strategy's version or settings are not those that ran")
     if arm.code and code_hash(stack) != arm.code:
         raise NotReplayed("its code, or code that it imports, is not that which ran")

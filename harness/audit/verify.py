@@ -16,6 +16,7 @@ from context_trials.harness.core.strategy import Strategy
 from context_trials.harness.episode.run import LOOP_VERSION, EpisodeSpec
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.store.journal import Journal
+from context_trials.harness.store.migration import ran_earlier_version
 from context_trials.harness.store.schema import Episode, Outline, Stopping, StudyRecord, Trace, load
 
 
@@ -105,7 +106,7 @@ def _check_study(
                 try:
                     replay(job, study.models(name), journal, episode, trace, study.loop)
                 except Mismatch as error:
-                    if study.loop == LOOP_VERSION:
+                    if study.loop == LOOP_VERSION and not ran_earlier_version(stacks[name], arm):
                         raise
                     done.leave_out(name, f"an earlier version ran it. On {task}, {error}", episode)
                     continue

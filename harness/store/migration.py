@@ -145,11 +145,42 @@ def _quoted_prompts() -> dict[str, dict[str, str]]:
 
 
 def with_recorded_prompts(stack: Sequence[Strategy], recorded: ArmRecord) -> Sequence[Strategy] | None:
-    """The stack with the default prompts of formats 1 and 2, if only those set it apart from `recorded`."""
-    if tuple(map(fingerprint, stack)) == recorded.stack:
+    """The stack with earlier default prompts, if only those and versions set it apart from `recorded`."""
+    if len(stack) != len(recorded.stack) or recorded_versions(stack, recorded):
         return None
-    quoting = [_with_quoted_prompts(strategy) for strategy in stack]
-    return quoting if tuple(map(fingerprint, quoting)) == recorded.stack else None
+    earlier = [
+        strategy if _version_of(strategy, stored) else _with_quoted_prompts(strategy)
+        for strategy, stored in zip(stack, recorded.stack, strict=True)
+    ]
+    return earlier if recorded_versions(earlier, recorded) else None
+
+
+def recorded_versions(stack: Sequence[Strategy], recorded: ArmRecord) -> list[int]:
+    """The version of each strategy that ran. Empty unless `recorded` has these strategies and settings."""
+    versions = list(map(_version_of, stack, recorded.stack))
+    return versions if len(stack) == len(recorded.stack) and all(versions) else []
+
+
+def ran_earlier_version(stack: Sequence[Strategy], recorded: ArmRecord) -> bool:
+    return recorded_versions(stack, recorded) not in ([], [strategy.version for strategy in stack])
+
+
+def _version_of(strategy: Strategy, stored: str) -> int:
+    """The version at which it has this fingerprint, or 0."""
+    if fingerprint(strategy) == stored:
+        return strategy.version
+    earlier = range(1, strategy.version)
+    return next((number for number in earlier if fingerprint(at_version(strategy, number)) == stored), 0)
+
+
+def at_version(strategy: Strategy, version: int) -> Strategy:
+    """A copy to take the fingerprint of. A version that a user's own class sets is left as it is."""
+    owner = next(kind for kind in type(strategy).__mro__ if "version" in vars(kind))
+    if version == strategy.version or not owner.__module__.startswith("context_trials."):
+        return strategy
+    earlier = copy(strategy)
+    vars(earlier)["version"] = version
+    return earlier
 
 
 def _with_quoted_prompts(strategy: Any) -> Strategy:

@@ -1,4 +1,7 @@
 # The default prompts of formats 1 and 2, by strategy. migration.py finds an arm by these exact words.
+Prune:  # also of format 3
+  output_stub: "[Output shown earlier and since cleared. Call the tool again if you need it.]"
+  text_stub: "[cleared]"
 Compact:
   prompt: |-
     <history>

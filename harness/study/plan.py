@@ -22,7 +22,7 @@ from context_trials.harness.core.workspace_tools import TOOLS, Command
 from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.run import LOOP_VERSION, bare_size
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
-from context_trials.harness.store.migration import with_recorded_prompts
+from context_trials.harness.store.migration import at_version, ran_earlier_version, with_recorded_prompts
 from context_trials.harness.store.schema import MARGIN, MAX_LOOKS, ArmRecord, Stopping, StudyRecord
 from context_trials.harness.study import outside_agent
 from context_trials.harness.study.identity import Identities
@@ -188,13 +188,26 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
 def _as_recorded(arm: Arm, identities: Identities) -> Arm:
     """An arm keeps the default prompts that its folder began with, so that it is not paid for again."""
     for study in identities.folder.studies:
-        recorded = study.arms.get(arm.name)
-        if recorded and (stack := with_recorded_prompts(arm.stack, recorded)):
+        if (recorded := study.arms.get(arm.name)) is None:
+            continue
+        if stack := with_recorded_prompts(arm.stack, recorded):
             notify(
-                f"Note: {arm.name} keeps the defaults that this folder was started with, and so quotes the "
-                "history for its summaries. To write them in place, use a new folder."
+                f"Note: {arm.name} keeps the defaults that this folder was started with, for its stubs and "
+                "summaries. For today's, use a new folder."
             )
-            return replace(arm, stack=stack, config=recorded.config)
+            arm = replace(arm, stack=stack, config=recorded.config)
+        if ran_earlier_version(arm.stack, recorded):
+            changed = f"this folder ran an earlier version of {arm.name}, which may cut in other places"
+            if "agent_version" in study.config:
+                raise BadInput(
+                    f"{changed}, so the agent's sessions would be paid for again. To go on, install the "
+                    "release that it began with. For today's version, use a new out="
+                )
+            notify(
+                f"Note: {changed}. Its episodes are played again from the journal, and each is paid for from "
+                "the first request that now differs."
+            )
+            break
     return arm
 
 
@@ -256,11 +269,14 @@ def _arm_record(arm: Arm, study: Study, info: ModelInfo, identities: Identities)
             )
     strategy, stack = arm.strategy or arm.name, tuple(map(fingerprint, arm.stack))
     # Without sharing, two arms with the same settings are two separate draws, told apart by name.
-    identity = fingerprint(strategy if study.settings.share_prefix else arm.name, stack, window, helpers)
+    name = strategy if study.settings.share_prefix else arm.name
+    identity = fingerprint(name, stack, window, helpers)
+    # A new version of one of our strategies keeps the arm's seeds, and the replies that it has paid for.
+    scope = fingerprint(name, [fingerprint(at_version(layer, 1)) for layer in arm.stack], window, helpers)
     record = ArmRecord(strategy, window, identity, stack, tuple(arm.config), helpers)
     if code := code_hash(arm.stack):
-        return replace(record, hash=digest(identity, code), code=code, scope=identity)
-    return record
+        return replace(record, hash=digest(identity, code), code=code, scope=scope)
+    return record if scope == identity else replace(record, scope=scope)
 
 
 def code_hash(stack: Sequence[Strategy]) -> str:

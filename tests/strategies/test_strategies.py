@@ -26,6 +26,10 @@ def texts(view):
     return [message.text for message in view.messages]
 
 
+def stub(path, chars):
+    return f"[Cleared: {chars} characters from read_file `{path}`. Call it again if you need them.]"
+
+
 def test_sliding_cuts_in_batches_so_the_prefix_is_stable_between_cuts():
     model = Scripted(reader)
     steps = [f"Read a {n}" for n in range(30)]
@@ -42,7 +46,7 @@ def test_prune_clears_the_largest_old_output_first_and_stops_at_the_target():
     model = Scripted(reader)
     play(model, task("Read s", "Read l", "Read m", files=files), Prune(), 1600)
     results = [m.content for m in model.views[-1].messages if m.role == "tool"]
-    assert results == [files["s"], Prune().output_stub, files["m"]]
+    assert results == [files["s"], stub("l", "3,602"), files["m"]]
     assert len(model.views[-1].messages) == 11 and not writer_views(model)
 
 
@@ -53,11 +57,11 @@ def test_prune_goes_from_outputs_to_arguments_to_prose_and_only_then_drops_turns
         steps = task("One.", filler(30), files={"a": filler(300, "out")}, tools=("read_file", "write_file"))
         play(model, steps, Prune(keep_turns=0, trigger=0.5, target=window / 2100), 2200, out=f"run{window}")
         seen = " ".join(texts(model.views[-1]))
-        return [word for word in ("out out", "arg arg", "say say", '"path": "n"', "One.") if word in seen]
+        return [word for word in ("out out", "arg arg", "say say", '"path": "n"', "`n`", "One.") if word in seen]
 
     assert after(1000) == ["arg arg", "say say", '"path": "n"', "One."]
-    assert after(700) == ["say say", '"path": "n"', "One."]
-    assert after(400) == ['"path": "n"', "One."]
+    assert after(700) == ["say say", "`n`", "One."]
+    assert after(400) == ["`n`", "One."]
     assert after(100) == []
 
 
@@ -65,7 +69,7 @@ def test_prune_spares_recent_turns_and_its_stubs_never_change():
     model = Scripted([*[call("read_file", path="a")] * 25, say()])
     play(model, task("Go.", files={"a": filler(200)}), Prune(keep_turns=2), 2500)
     stubs = {m.content for view in model.views for m in view.messages if m.role == "tool"} - {filler(200)}
-    assert stubs == {Prune().output_stub}
+    assert stubs == {stub("a", "800")}
     assert all(view.messages[i].content == filler(200) for view in model.views[2:] for i in (-1, -3))
 
 

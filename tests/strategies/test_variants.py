@@ -89,7 +89,7 @@ def test_what_prune_leaves_of_two_failed_turns_and_one_that_half_failed(errors, 
 def test_duplicates_go_before_a_larger_output_and_the_newest_copy_stays():
     files = {"big": "b\n" + filler(400), "same": "s\n" + filler(200)}
     steps = task("Read big", *["Read same"] * 4, files=files)
-    model, stub = Scripted(reader), Prune().output_stub
+    model, stub = Scripted(reader), Prune().output_stub.format(call="read_file `same`", chars=802)
     play(model, steps, Prune(duplicates_first=True, target=0.8, keep_turns=0), 1700)
     assert results(model) == [files["big"], stub, stub, stub, files["same"]]
 
