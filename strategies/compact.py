@@ -7,7 +7,6 @@ from context_trials.harness.core.settings import only_with, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.prompts import prompt_field
 from context_trials.strategies.summariser import Summariser, request_place
-from context_trials.strategies.threshold import fixed_tokens
 
 
 @settings
@@ -37,7 +36,7 @@ class Compact(Summariser):
     def _first_recent(self, view: View, ctx: Context) -> int:
         """Recent turns stay while they fit the target. The newest stays if it fits the window at all."""
         blocks, target = view.blocks, self.target_tokens(view, ctx)
-        size = fixed_tokens(view, ctx) + self.allowance(ctx)
+        size = ctx.count(view.fixed) + self.allowance(ctx)
         cut = len(blocks)
         while cut > 0:
             if not view.is_pinned(block := blocks[cut - 1]):

@@ -12,7 +12,7 @@ from context_trials.harness.core.messages import Block, Message, ToolCall, View
 from context_trials.harness.core.settings import only_with, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.prompts import fill, prompt_field
-from context_trials.strategies.threshold import Threshold, drop_oldest, fixed_tokens, recent_start
+from context_trials.strategies.threshold import Threshold, drop_oldest, recent_start
 
 LINE_CHARS = 120  # of the error that a dead end's line quotes
 ARGUMENT_CHARS = 80  # of the argument that a stub quotes
@@ -52,7 +52,7 @@ class Prune(Threshold):
         spared = max(len(view.blocks) - recent_start(view, self.keep_turns), 1)
         pruned = self._cascade(view, ctx, target, spared)
         # Beside a large fixed prompt, the spared turns could fill the gap, and every turn would need a cut.
-        crowded = fixed_tokens(view, ctx) > ctx.budget / 3 and not self.scheduled(ctx)
+        crowded = ctx.count(view.fixed) > ctx.budget / 3 and not self.scheduled(ctx)
         if ctx.count(pruned) <= (target if crowded else ctx.budget):
             return pruned
         return self._cascade(view, ctx, target, 1)

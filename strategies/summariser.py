@@ -11,7 +11,7 @@ from context_trials.harness.core.messages import Block, Message, View
 from context_trials.harness.core.settings import Share, only_with, settings
 from context_trials.harness.core.strategy import Context
 from context_trials.strategies.prompts import fill, prompt_field
-from context_trials.strategies.threshold import Threshold, fixed_tokens
+from context_trials.strategies.threshold import Threshold
 
 WORDS_PER_TOKEN = 0.6
 MIN_PIECE_CHARS = 200  # of history in one request. With less room, the calls would never end
@@ -194,7 +194,7 @@ class Summariser(Threshold):
 
     def _tokens(self, ctx: Context) -> int:
         """Once the fixed prompt takes a third of the budget, the text shrinks with the room that is left."""
-        room = max(0, ctx.budget - fixed_tokens(ctx.view, ctx))
+        room = max(0, ctx.budget - ctx.count(ctx.view.fixed))
         return min(int(self.length * min(ctx.budget, 1.5 * room)), ctx.reserved)
 
 

@@ -42,18 +42,13 @@ class Threshold(Strategy):
         return threshold_tokens(self.target, view, ctx, self.target)
 
 
-def fixed_tokens(view: View, ctx: Context) -> int:
-    """The fixed prompt, which no cut can remove: the system prompt, the tools and the pinned blocks."""
-    return ctx.count(view.with_blocks(filter(view.is_pinned, view.blocks)))
-
-
 def threshold_tokens(share: float, view: View, ctx: Context, target: float = TARGET) -> float:
     """A share of the input budget, raised where the fixed prompt would leave too little to cut.
 
     The room is the budget less the fixed prompt. The target rises until it leaves history half its share of
     the room. A trigger rises by as much, which keeps the gap, but never past its own share of the room.
     """
-    fixed = min(fixed_tokens(view, ctx), ctx.budget)
+    fixed = min(ctx.count(view.fixed), ctx.budget)
     room, target = ctx.budget - fixed, min(target, share)
     rise = max(0, fixed + target / 2 * room - target * ctx.budget)
     return min(share * ctx.budget + rise, fixed + share * room)

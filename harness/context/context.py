@@ -4,6 +4,7 @@ The loop, replay and `Conversation` all use it. The rules that make views fair a
 no strategy can get them wrong.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -29,6 +30,12 @@ THINKING_OFF = (
     "a cut removed the thinking block that opened the current turn, so Claude stops thinking until the "
     "next request"
 )
+MAX_FIXED_SHARE = 0.75  # of the input budget
+NO_ROOM = (
+    "the window leaves no room to work: the system prompt, the tools and what is pinned take over three "
+    "quarters of its input budget, so cuts come often and keep little. Set window={window} or more, or give "
+    "the agent fewer tools and instructions"
+)
 
 
 Spawn = Callable[[str, Setup], Result]  # runs a child agent
@@ -51,6 +58,7 @@ class AgentContext:
         self.task_setup = setup
         self.earlier_conversations: Sequence[Sequence[Message]] = ()
         self.route: Route | None = None  # set while an outside agent's request is waiting
+        self._told_of_room = False
         self._open(setup)
 
     def start_new_conversation(self, first_request: str) -> None:
@@ -156,6 +164,7 @@ class AgentContext:
             for strategy in self._stack:
                 with self._blaming(strategy):
                     if strategy.due(self.view, self):
+                        self._name_lack_of_room()
                         self._reduce(strategy)
             if self.at_boundary and self._request_is_new:
                 self._request_is_new = False  # a request may be sent more than once
@@ -320,6 +329,13 @@ class AgentContext:
     def _hold_to_window(self, view: View) -> None:
         if (size := self.count(clearing.at_its_smallest(view))) > self.budget:
             raise Overflow(f"{size} tokens in and {self.reserved} out pass the window")
+
+    def _name_lack_of_room(self) -> None:
+        if self._told_of_room or (fixed := self.count(self.view.fixed)) <= MAX_FIXED_SHARE * self.budget:
+            return
+        self._told_of_room = True
+        window = math.ceil((2 * fixed + self.reserved) / 1000) * 1000
+        self._meter.warn(NO_ROOM.format(window=window))
 
     def _reduce(self, strategy: Strategy) -> None:
         """If what is put back overfills the window, the strategy is asked again, with that much less."""

@@ -129,6 +129,11 @@ class View:
         """Whether it must not be dropped. Its results that are not in `pinned` may still be cleared."""
         return any(message.source in self.pinned for message in block)
 
+    @cached_property
+    def fixed(self) -> "View":
+        """The fixed prompt, which no cut can remove: the system prompt, the tools and the pinned blocks."""
+        return self.with_blocks(filter(self.is_pinned, self.blocks))
+
     def with_blocks(self, blocks: Iterable[Block]) -> "View":
         return replace(self, messages=tuple(message for block in blocks for message in block))
 

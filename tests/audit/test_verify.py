@@ -169,11 +169,13 @@ def test_a_strategy_that_now_acts_otherwise_fails(run, failure, monkeypatch):
     assert "differs on replay" in out or "the replay stops first" in out
 
 
-def test_another_version_of_a_strategy_is_checked_but_not_replayed(cli, run, monkeypatch):
+def test_an_earlier_version_of_a_strategy_is_replayed_only_where_it_sent_the_same(cli, run, monkeypatch):
     monkeypatch.setattr(Prune, "version", Prune.version + 1)
+    assert cli("verify", run)[1].endswith("\nVerified.\n")
+    monkeypatch.setattr(Prune, "due", lambda *_: False)
     status, out, _ = cli("verify", run)
     assert status == 0
-    assert "Not replayed: prune" in out
+    assert "Not replayed: prune: an earlier version ran it" in out
     assert "Verified in part: 2 episodes" in out
 
 

@@ -14,12 +14,13 @@ import released
 from scripted import Scripted, table
 from studies import PRICES, agent, edit_records, note_taker
 
-from context_trials import Prune, open_episode
+from context_trials import BadInput, Prune, open_episode
 from context_trials.harness.core.files import lines
 from context_trials.harness.logs.formats.episodes import read_run
 from context_trials.harness.store.folder import RunFolder
 from context_trials.harness.study.forecast import forecast
 from context_trials.harness.study.plan import make_plans
+from context_trials.strategies.threshold import Threshold
 from context_trials.tasks.rot.workday import WorkdayRot
 from context_trials.tasks.workday import Workday
 
@@ -160,6 +161,7 @@ def test_format_3_resumes_with_no_call_paid_twice(cli, name, calls_left):
 @pytest.mark.parametrize("name", ["3", "3-stopped"])
 def test_finished_episodes_of_format_3_are_not_forecast_or_called_out_of_date(name, monkeypatch, capsys):
     copy(name)
+    monkeypatch.setattr(Threshold, "version", 1)  # under a later one, their requests may differ
     forecasts = []
 
     def plan_only(studies, identities, budget):
@@ -237,7 +239,18 @@ def test_the_generated_days_are_those_that_released_folders_hold():
 
 
 @pytest.mark.needs("bwrap")
-def test_an_outside_agents_sessions_of_format_3_are_not_run_again():
+def test_an_outside_agents_sessions_under_an_earlier_version_of_a_strategy_are_not_paid_for_again():
     copy("3-agent")
+    model = released.format_3_model()
+    before = records()
+    with pytest.raises(BadInput, match=r"earlier version of prune.*use a new out="):
+        released.format_3_agent("old", model)
+    assert model.views == [] and records() == before
+
+
+@pytest.mark.needs("bwrap")
+def test_an_outside_agents_sessions_of_format_3_are_not_run_again(monkeypatch):
+    copy("3-agent")
+    monkeypatch.setattr(Prune, "version", 1)
     model = released.format_3_model()
     assert list(released.format_3_agent("old", model).episodes["success"]) == [1, 1] and model.views == []

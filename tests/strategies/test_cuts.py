@@ -1,4 +1,4 @@
-"""What every cut owes the agent: room until the next one, stubs that say what went, and all that is pinned."""
+"""What every cut owes the agent: room until the next one, stubs that say what went, and what is pinned."""
 
 import json
 from dataclasses import replace
@@ -83,7 +83,9 @@ def test_after_twelve_writes_no_call_holds_a_stub_and_each_write_is_still_told()
     told = [message for message in model.views[-1].messages[1:] if message.role != "tool"]
     assert [f"f{n}.py" in message.text for n, message in enumerate(told)] == [True] * 12
     assert told[0].role == "user" and not told[0].has_thinking
-    assert told[0].text == "[Cleared: your call of write_file `f0.py`, with 1,262 characters of input. It ran.]"
+    assert (
+        told[0].text == "[Cleared: your call of write_file `f0.py`, with 1,262 characters of input. It ran.]"
+    )
 
 
 def context(strategy, window=3000):
