@@ -52,7 +52,8 @@ class Prune(Threshold):
         spared = max(len(view.blocks) - recent_start(view, self.keep_turns), 1)
         pruned = self._cascade(view, ctx, target, spared)
         # Beside a large fixed prompt, the spared turns could fill the gap, and every turn would need a cut.
-        crowded = ctx.count(view.fixed) > ctx.budget / 3 and not self.scheduled(ctx)
+        in_batches = self.target < self.trigger and not self.scheduled(ctx)
+        crowded = in_batches and ctx.count(view.fixed) > ctx.budget / 3
         if ctx.count(pruned) <= (target if crowded else ctx.budget):
             return pruned
         return self._cascade(view, ctx, target, 1)

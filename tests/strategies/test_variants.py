@@ -81,7 +81,7 @@ def test_what_prune_leaves_of_two_failed_turns_and_one_that_half_failed(errors, 
     model = Scripted([call("read_file", **missing), call("read_file", **missing), half, say()])
     strategy = Prune(errors=errors, at_steps=True, target=0.01, upto="outputs", keep_turns=0)
     play(model, task("One.", "Two.", files={"a": filler(99)}), strategy, 5000)
-    kinds = {"[Output": "stub", "Error:": "error", "[A": "line"}
+    kinds = {"[Cleared:": "stub", "Error:": "error", "[A": "line"}
     firsts = (message.content.partition(" ")[0] for message in model.views[-1].messages)
     assert [kinds[word] for word in firsts if word in kinds] == expected
 
