@@ -43,6 +43,7 @@ class HistoryGuard:
         self._started_ns: int | None = None  # when the commands that are now running were asked for
         self._turns = 0
         self._turns_read: Counter[Path] = Counter()  # in how many of them each file or folder was read
+        self._turns_written: Counter[Path] = Counter()
 
     def close(self) -> None:
         os.close(self._inotify)
@@ -69,28 +70,35 @@ class HistoryGuard:
         results = list(takewhile(lambda message: message.role != "assistant", reversed(messages)))
         if self._started_ns is None or len(results) == len(messages):  # no command has run for it yet
             return False
-        started, self._started_ns = self._started_ns, None
         history = [message for participant in participants for message in participant.transcript]
+        if _ids(history) and all(message.role != "tool" for message in results):
+            return False  # a subagent starts with its parent's history, and no command has fetched that
+        started, self._started_ns = self._started_ns, None
         read, calls = self._files_read(), messages[-len(results) - 1].text
-        by_a_command = [file for file in read if self._read_by_a_command(file, read, calls)]
+        written = {file for place in self._places for file in _written_since(place, started)}
+        by_a_command = [file for file in read if self._read_by_a_command(file, read, written, calls)]
         self._turns += 1
+        self._turns_written.update(written)
         self._turns_read.update(read)
         shown = "\n".join(message.content for message in results)
         if any(self._is_history(file, history) for file in by_a_command):
             cut = set[str]()
             for participant in participants:
                 cut |= _words(_texts(participant.transcript)) - _words(_texts(participant.view.prompt))
-            return bool(cut) and not cut.isdisjoint(_words([shown, *self._written_since(started)]))
+            left = (_text_of(file, out) for out in self._outlets for file in _written_since(out, started))
+            return bool(cut) and not cut.isdisjoint(_words([shown, *left]))
         # A database is opened for writing even to read it. Only the history has the ids of old tool calls.
         in_view = _ids(message for participant in participants for message in participant.view.messages)
         return any(len(name) >= MIN_ID_CHARS and name in shown for name in _ids(history) - in_view)
 
-    def _read_by_a_command(self, file: Path, read: set[Path], calls: str) -> bool:
+    def _read_by_a_command(self, file: Path, read: set[Path], written: set[Path], calls: str) -> bool:
         """The kernel does not say who read it, and Codex reads its own history in every turn.
 
         A command is known by having to find the file first, or else to name it.
         """
-        if self._turns_read[file] < self._turns / 2 or file.name in calls:
+        # A fork or a subagent has a file of its own, which is in use in only some of the turns.
+        turns = self._turns_written[file] if file in written or self._turns_written[file] else self._turns
+        if self._turns_read[file] < turns / 2 or file.name in calls:
             return True
         return file.parent in read and not self._turns_read[file.parent] == self._turns >= HABIT_TURNS
 
@@ -114,13 +122,13 @@ class HistoryGuard:
         requests = (_words([message.content]) for message in history if message.role == "user")
         return any(request and request <= stored for request in requests)
 
-    def _written_since(self, started_ns: int) -> Iterator[str]:
-        for outlet in self._outlets:
-            for folder, _, names in os.walk(outlet):
-                for file in (Path(folder, name) for name in names):
-                    with suppress(OSError):
-                        if file.lstat().st_ctime_ns >= started_ns:
-                            yield _text_of(file, outlet)
+
+def _written_since(place: Path, started_ns: int) -> Iterator[Path]:
+    for folder, _, names in os.walk(place):
+        for file in (Path(folder, name) for name in names):
+            with suppress(OSError):
+                if file.lstat().st_ctime_ns >= started_ns:
+                    yield file
 
 
 def _text_of(file: Path, root: Path) -> str:

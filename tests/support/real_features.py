@@ -167,8 +167,11 @@ def size(body):
 
 
 def count_cuts(turns):
-    """How often a request of one conversation was clearly smaller than the one before."""
-    return sum(size(later) < size(earlier) - 500 for earlier, later in pairwise(turns))
+    """How often a request, apart from its last item, was clearly smaller than the one before it."""
+    return sum(
+        size(later) - size((later.get("input") or later["messages"])[-1]) < size(earlier) - 500
+        for earlier, later in pairwise(turns)
+    )
 
 
 def check_cut_and_accepted(outcome, turns, window):
