@@ -1,11 +1,16 @@
 """An arm gets no credit for what the agent's commands fetch from its uncut history."""
 
 import json
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fake_server import Say
 from outside_agents import shell, tiny_agent, write_session
+
+from context_trials.harness.agents.history_guard import HistoryGuard
+from context_trials.harness.core.messages import Message, ToolCall, View
 
 pytestmark = pytest.mark.needs("bwrap")
 STEPS = [{"prompt": "Read the note."}, {"prompt": "What was the code?", "check": "true"}]
@@ -74,3 +79,25 @@ def test_the_run_folder_and_the_files_of_other_episodes_are_out_of_reach(run, se
     seen = [body["messages"][-1]["content"].split() for body in server.requests if len(body["messages"]) > 2]
     assert len(seen) == 2
     assert not {"mine", str(Path("out").absolute())} & {*seen[0], *seen[1]}
+
+
+@pytest.mark.parametrize(("listed", "leaked"), [(False, False), (True, True)])
+def test_the_log_of_a_later_fork_is_read_by_the_agent_itself(tmp_path, listed, leaked):
+    (tmp_path / "logs").mkdir()
+    turn = (
+        Message("assistant", calls=(ToolCall("1", "bash", "{}"),)),
+        Message("tool", "zebra4711", call_id="1"),
+    )
+    history = (Message("user", "Read the note."), *turn)
+    participant = SimpleNamespace(transcript=history, view=View("", history[:1]))
+    with closing(HistoryGuard(tmp_path, ["logs"], [])) as guard:
+        found = []
+        for name in ["first"] * 4 + ["fork"]:
+            guard.commands_start()
+            log = tmp_path / "logs" / name
+            log.write_text("Read the note. zebra4711")
+            log.read_text()
+            if listed and name == "fork":
+                list(log.parent.iterdir())
+            found.append(guard.leaked(history, [participant]))
+    assert found == [False] * 4 + [leaked]
