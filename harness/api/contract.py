@@ -178,7 +178,8 @@ def play_outside(stack: list[Strategy], protocol: str, seed: int, turns: int = 4
         sent = json.dumps(turn.body)
         assert refusal(turn.body[codec.history_field], protocol) is None
         assert [text for text in agent.in_force.values() if text not in sent] == []
-        assert all((request in sent) == (reminder in sent) for request, reminder in agent.together)
+        kept = " ".join(message.content for message in turn.view.messages if message.source is not None)
+        assert all((request in kept) == (reminder in kept) for request, reminder in agent.together)
         assert meter.counter(codec.read_request(turn.body).view) <= WINDOW
     return turns, meter.trace
 

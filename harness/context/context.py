@@ -122,8 +122,10 @@ class AgentContext:
         if parts is not None:
             self._protect(parts)
 
-    def add_reply(self, message: Message) -> None:
+    def add_reply(self, message: Message, parts: Sequence[PartRole] = ()) -> None:
         self._append(message)
+        if parts:
+            self._protect(parts)
         self.at_boundary = False
         self.turns_since_reduction += 1
         if self._pointed_to:
@@ -288,12 +290,11 @@ class AgentContext:
         self._pin()
 
     def _pinned_requests(self) -> set[int]:
-        if not self.requests:
-            return set()
-        return {*self._opening, *self.requests[: self._pin_first], self._work_began, self.requests[-1]}
+        """A strategy that loses one of these fails. Whatever else is pinned is put back."""
+        return {*self._opening, *self._requests[: self._pin_first], *self._requests[-1:]}
 
     def _pin(self) -> None:
-        pinned = self._pinned_requests() | self._pointed_to
+        pinned = self._pinned_requests() | {self._work_began} | self._pointed_to
         corrections = [source for source in self._requests[:-1] if source > self._work_began]
         if self._protection.parts or corrections:
             room = self.budget - self.count(replace(self.view, messages=()))

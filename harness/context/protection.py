@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from context_trials.harness.core.messages import Block, Message, View
 from context_trials.harness.wire.roles import PartRole
 
-# Parts that nothing replaces would pile up. These are the shares of the room for history that they may hold.
-SHARES = {"loaded": 0.5, "unknown": 0.25}
+# Parts that nothing replaces would pile up. Each kind may hold this share of the room that is left.
+SHARES = {"request": 0.25, "loaded": 0.5, "unknown": 0.25}
 CORRECTIONS_SHARE = 0.1  # some agents send a screenshot in the user's name after every result
 OPENING = Message("user", "[Earlier turns were cut.]")  # a history may not open with a reply
 CUT = "[This output was cut.]"
@@ -48,7 +48,7 @@ class Protection:
                 owner = last_reply(transcript, role.call_id) if role.lasts == "call" else request
                 sources = (reply, source) if is_result else (source,)
                 parts.append(_Part(role, sources, owner, mid_work=reply > (request or 0)))
-        is_reminder = not is_result and source != request
+        is_reminder = transcript[source].role == "user" and source != request
         reminders = self.reminders | {source} if is_reminder else self.reminders
         return Protection(tuple(parts), reminders, requests[0] if requests else None)
 
@@ -70,12 +70,11 @@ class Protection:
                 kept.update(part.sources)
             if part.role.lasts == "mode" and part.owner is not None:
                 kept.add(part.owner)
-            if part.role.lasts == "request" and part.owner in pinned:
-                kept.update(part.sources)
         for lasts, share in SHARES.items():
-            tokens = share * room
-            # What came with a request is likelier to be an instruction than what came in mid-work.
+            tokens = share * (room - sum(map(size, kept)))
             of_kind = [part for part in self.parts if part.role.lasts == lasts]
+            if lasts == "request":
+                of_kind = [part for part in of_kind if part.owner in pinned]
             for part in sorted(of_kind, key=lambda part: (_is_notice(part), -part.sources[-1])):
                 needed = sum(size(source) for source in part.sources if source not in kept)
                 if not _is_notice(part) and (part.owner in pinned or part.owner == self.first_request):
@@ -93,9 +92,10 @@ class Protection:
         blocks = list(new.blocks)
         owners = {message.source for message in new.messages} | set(pinned)
         attached = [p for p in self.parts if p.role.lasts in ("request", "call") and len(p.sources) == 1]
-        wanted = {*pinned, *(part.sources[0] for part in attached if part.owner in owners)}
-        had = {message.source for message in old.messages}
-        orphans = {part.sources[0] for part in attached if part.owner in had} - wanted
+        followers = [part for part in attached if part.role.lasts == "call" or not part.mid_work]
+        wanted = {*pinned, *(part.sources[0] for part in followers if part.owner in owners)}
+        dropped = {message.source for message in old.messages} - owners
+        orphans = {part.sources[0] for part in attached if part.owner in dropped} - wanted
         blocks = [block for block in blocks if block[0].source not in orphans & self.reminders]
         turns = [block[0].source or 0 for block in old.blocks if block[0].role == "assistant"]
         last_dropped = max((source for source in turns if source not in owners), default=-1)
@@ -141,4 +141,5 @@ def _put_in(blocks: list[Block], block: Block, wanted: Collection[int], is_stran
 
 
 def _is_notice(part: _Part) -> bool:
-    return part.role.lasts == "unknown" and part.mid_work
+    """Whether it is a reminder that came in mid-work. There may be one after every turn."""
+    return part.mid_work and len(part.sources) == 1 and part.role.lasts != "loaded"

@@ -19,7 +19,7 @@ from context_trials.harness.core.tool import Result, Tool
 from context_trials.harness.wire.codec import Codec
 from context_trials.harness.wire.content import Json, with_lost_mark_at_end
 from context_trials.harness.wire.request import ClientRequest, Entry
-from context_trials.harness.wire.roles import PartRole, roles_of_reminder, roles_of_request
+from context_trials.harness.wire.roles import PartRole, roles_of_reminder, roles_of_reply, roles_of_request
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class Thread:
             context.add_reminder(message.content, roles_of_reminder(message.content))
         elif entry.kind == "reply":
             thinking_tokens = self._thinking_tokens if message.has_thinking else 0
-            context.add_reply(replace(message, thinking_tokens=thinking_tokens))
+            context.add_reply(replace(message, thinking_tokens=thinking_tokens), roles_of_reply(message))
             self._thinking_tokens = 0
         else:
             reply = next(other for other in reversed(context.transcript) if other.role == "assistant")

@@ -13,7 +13,7 @@ from context_trials.harness.logs.log import Entry
 from context_trials.harness.replay.meter import ReplayMeter, SummaryWriters
 from context_trials.harness.replay.prices import PreparedLog
 from context_trials.harness.replay.tokens import UNLOGGED
-from context_trials.harness.wire.roles import roles_of_reminder, roles_of_request
+from context_trials.harness.wire.roles import roles_of_reminder, roles_of_reply, roles_of_request
 from context_trials.strategies.handoff import Handoff
 from context_trials.strategies.threshold import Threshold
 
@@ -143,7 +143,7 @@ class Player:
         self.played.append(Played(meter.requests[-1].by_rule.input, acts - self._acts, at_risk))
         self._acts = acts
         self._recorded.append(reply)
-        self.context.add_reply(reply)
+        self.context.add_reply(reply, roles_of_reply(reply))
 
     def _summary_tokens(self, purpose: str) -> int:
         """All that the strategy asks for, unless the user expects less or there is little to summarise."""

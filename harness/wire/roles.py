@@ -46,6 +46,8 @@ class _TextRule:
         fields = sorted(set(re.findall(r"<(\w+)", match[0]))) if self.partial else []
         if self.lasts == "call":  # the same words may follow another call
             return PartRole("call")
+        if self.lasts == "standing" and not self.topic:  # nothing new replaces it, so it could pile up
+            return PartRole("loaded", topic)
         return PartRole(self.lasts, " ".join([topic, *fields]))
 
 
@@ -72,6 +74,7 @@ _UNCHANGED = _listed("unchanged")
 _WRAPPER = re.compile(f"</?(?:{'|'.join(_listed('wrappers'))})>")
 _TAGS = [*_listed("wrappers"), *(rule.tag for rule in _TEXTS if rule.tag)]
 _TAGGED = re.compile(rf"\s*<({'|'.join(_TAGS)}){_ATTRIBUTES}>.*?</\1>\s*", re.DOTALL)
+_SEARCHED = re.compile(r"\[tool_search_tool_result \w+\]")  # as `read_content` shows that block
 _ALONE = [rule for rule in _TEXTS if rule.alone]
 
 
@@ -95,6 +98,11 @@ def roles_of_reminder(text: str) -> tuple[PartRole, ...]:
 def roles_of_request(text: str) -> tuple[PartRole, ...]:
     """Of the instructions that the agent has put into the user's own message."""
     return tuple(role for role in roles_of_reminder(text) if role.lasts in ("standing", "mode", "loaded"))
+
+
+def roles_of_reply(reply: Message) -> tuple[PartRole, ...]:
+    """Where Anthropic runs the tool search itself, the references to the tools are in the reply."""
+    return tuple(PartRole("loaded", found) for found in _SEARCHED.findall(reply.content))
 
 
 def roles_of_result(call: ToolCall, result: Message) -> tuple[PartRole, ...]:

@@ -164,10 +164,11 @@ def test_an_unchanged_file_that_is_in_view_is_not_repeated_or_cut_at_that_turn()
 
 
 @every_strategy
-def test_reminders_do_not_pile_up(strategy):
+@pytest.mark.parametrize("opening", ["A hook says", "Stop hook feedback:\n"])
+def test_reminders_do_not_pile_up(strategy, opening):
     agent = Agent(strategy, user("Go."), system("The folder is /app."))
-    for _ in range(4):  # together they are three times the window
-        sent = agent.work(lambda n: [system(f"Hook {n} says: " + "word " * 150)])
+    for _ in range(2):  # together they pass the window
+        sent = agent.work(lambda n: [system(f"{opening}{n} " + "word " * 150)])
     assert "The folder is /app." in sent
 
 
@@ -257,3 +258,11 @@ def test_the_contract_notices_a_lost_instruction(monkeypatch):
     monkeypatch.setattr(Protection, "put_back", lambda self, old, new, pinned: new)
     with pytest.raises(AssertionError):
         play_outside([OnlyTheEnd()], "chat", seed=7)
+
+
+@every_strategy
+def test_a_tool_that_the_provider_found_stays_loaded(strategy):
+    found = {"type": "tool_search_tool_result", "tool_use_id": "s1", "content": {"tool_references": []}}
+    agent = Agent(strategy)
+    agent.send({"role": "assistant", "content": [found]}, user("Next."))
+    assert "tool_references" in agent.work()
