@@ -55,7 +55,7 @@ def test_prune_goes_from_outputs_to_arguments_to_prose_and_only_then_drops_turns
         write = calls(("write_file", {"path": "n", "content": filler(300, "arg")}))
         model = Scripted([call("read_file", path="a"), write, say(filler(300, "say")), say()])
         steps = task("One.", filler(30), files={"a": filler(300, "out")}, tools=("read_file", "write_file"))
-        trigger = 0.5 if window > 100 else 0.45  # a target below the fixed prompt raises the trigger
+        trigger = 0.5 if window else 0.45  # a target below the fixed prompt raises the trigger
         prune = Prune(keep_turns=0, trigger=trigger, target=window / 2100)
         play(model, steps, prune, 2200, out=f"run{window}")
         seen = " ".join(texts(model.views[-1]))
@@ -66,7 +66,7 @@ def test_prune_goes_from_outputs_to_arguments_to_prose_and_only_then_drops_turns
     assert after(1000) == ["arg arg", "say say", '"path": "n"', "One."]
     assert after(700) == ["say say", "`n`", "One."]
     assert after(400) == ["`n`", "One."]
-    assert after(100) == []
+    assert after(0) == []
 
 
 def test_prune_spares_recent_turns_and_its_stubs_never_change():
