@@ -204,4 +204,8 @@ def _joined(first: Entry, second: Entry) -> Entry:
     thought = "\n".join(filter(None, (message.thinking.get("reasoning_content") for message in (one, other))))
     message = replace(one, content=text, calls=one.calls + other.calls, thinking=_thought(thought))
     reminder, media_tokens = first.reminder and second.reminder, first.media_tokens + second.media_tokens
-    return replace(first, message=message, reminder=reminder, media_tokens=media_tokens)
+    added = first.joined_reminders or ((one.content,) if first.reminder else ())
+    added += (other.content,) if second.reminder else ()
+    return replace(
+        first, message=message, reminder=reminder, media_tokens=media_tokens, joined_reminders=added
+    )

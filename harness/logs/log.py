@@ -39,6 +39,7 @@ class Entry:
     restart: bool = False  # the agent compacted its own history, and began again with this message
     reminder: bool = False  # the agent added it in the user's name
     media_tokens: int = 0  # an estimate for what is not text, such as images
+    joined_reminders: tuple[str, ...] = ()  # the parts of its text that the agent added, if it was several
 
 
 @dataclass(frozen=True)

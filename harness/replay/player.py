@@ -131,7 +131,8 @@ class Player:
         if entry.reminder:
             self.context.add_reminder(text, roles_of_reminder(text))
         else:
-            self.context.add_request(text, working, roles_of_request(text))
+            added = (role for reminder in entry.joined_reminders for role in roles_of_reminder(reminder))
+            self.context.add_request(text, working, (*roles_of_request(text), *added))
 
     def _take_turn(self, entry: Entry) -> None:
         meter, reply = self.meter, entry.message

@@ -11,6 +11,7 @@ from context_trials.harness.api.contract import CROWDED, RandomModel, play_outsi
 from context_trials.harness.api.random_agent import refusal
 from context_trials.harness.context.protection import Protection
 from context_trials.harness.core.messages import Message, View
+from context_trials.harness.replay.run import replay
 from context_trials.harness.wire.protocols import CODECS, MESSAGES, RESPONSES
 from context_trials.harness.wire.roles import is_reminder, roles_of_reminder
 
@@ -262,7 +263,27 @@ def test_the_contract_notices_a_lost_instruction(monkeypatch):
 
 @every_strategy
 def test_a_tool_that_the_provider_found_stays_loaded(strategy):
-    found = {"type": "tool_search_tool_result", "tool_use_id": "s1", "content": {"tool_references": []}}
+    found = {"type": "tool_search_tool_result", "content": {"tool_references": []}}
     agent = Agent(strategy)
     agent.send({"role": "assistant", "content": [found]}, user("Next."))
     assert "tool_references" in agent.work()
+
+
+def test_replay_keeps_what_serve_would(tmp_path):
+    seen = []
+
+    class Watching(Sliding):
+        def due(self, view, ctx):
+            seen.append(" ".join(message.text for message in view.messages))
+            return super().due(view, ctx)
+
+    skill = tool_turn("chat", {"s": "Use tabs."})
+    skill[0]["tool_calls"][0]["function"]["name"] = "skill"
+    messages = [user("First."), system("The folder is /app."), *skill, DONE, user("Second.")]
+    for n in range(12):
+        messages += tool_turn("chat", {f"c{n}": f"read{n}." + "line " * 400})
+    log = tmp_path / "log.json"
+    log.write_text(json.dumps({"model": "claude-sonnet-4-5", "messages": [*messages, DONE]}))
+    replay(log, {"sliding": Watching()}, window=3000, max_output_tokens=100)
+    assert "read11." in seen[-1] and "read0." not in seen[-1]
+    assert "The folder is /app." in seen[-1] and "Use tabs." in seen[-1]
