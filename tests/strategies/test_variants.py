@@ -110,7 +110,7 @@ def test_notes_and_the_original_history_outlive_a_cut():
     find = call("search_history", pattern="door")
     script = [call("write_note", text="gate 77"), say(), find, find, call("read_notes"), say()]
     model = Scripted(script)
-    stack = [Notes(), History(), Sliding(at_steps=True, target=0.01)]
+    stack = [Notes(), History(), Sliding(at_steps=True, target=0)]
     play(model, task("The door is 42.", "What was it?"), stack, 5000)
     assert model.views[-1].messages[0].content == "What was it?"
     assert results(model) == ["User: The door is 42.", "User: The door is 42.", "gate 77\n"]
