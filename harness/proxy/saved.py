@@ -25,6 +25,7 @@ from context_trials.harness.core.secrets import Secrets
 from context_trials.harness.core.settings import digest
 from context_trials.harness.store.schema import dump, load
 from context_trials.harness.wire.request import ClientRequest
+from context_trials.harness.wire.roles import without_reminders
 
 FORMAT = "1"  # raise it when the files' meaning changes: older ones are then not read
 MAX_FILES, MAX_BYTES, MAX_DAYS = 500, 100 * 10**6, 30
@@ -68,14 +69,14 @@ class SavedSessions:
     def __init__(self, settings: str, secrets: Secrets) -> None:
         self.folder, self._settings, self._secrets = state_folder(), settings, secrets
 
-    def opening_with(self, opening: Sequence[str]) -> Iterator[tuple[Path, SavedSession]]:
+    def opening_with(self, opening: str) -> Iterator[tuple[Path, SavedSession]]:
         """A file that is damaged, or that another process has just removed, is passed over."""
         for path in sorted(self.folder.glob(f"{self._group(opening)}-*.json")):
             with suppress(OSError, ValidationError):
                 for record in list(lines.read(path, [])):
                     yield path, load(SavedSession, record)
 
-    def write(self, opening: Sequence[str], saved: SavedSession, in_place_of: Path | None) -> Path:
+    def write(self, opening: str, saved: SavedSession, in_place_of: Path | None) -> Path:
         name = digest(saved.model, saved.conversation, saved.system, saved.cuts[-1].history)
         path = self.folder / f"{self._group(opening)}-{name}.json"
         private.make_folder(self.folder)
@@ -99,8 +100,8 @@ class SavedSessions:
             if number > MAX_FILES or total > MAX_BYTES or written < oldest_kept:
                 path.unlink(missing_ok=True)
 
-    def _group(self, opening: Sequence[str]) -> str:
-        return digest(FORMAT, self._settings, *opening)
+    def _group(self, opening: str) -> str:
+        return digest(FORMAT, self._settings, opening)
 
 
 class ResumableThread(Thread):
@@ -123,7 +124,8 @@ class ResumableThread(Thread):
             self.failures,
             self.retry_at,
         )
-        self.file = store.write(self._opening, saved, self.file)
+        opening = _history_digest(self.context.transcript[self._first_source :], self._seen[:1])
+        self.file = store.write(opening, saved, self.file)
 
     def catch_up(self, store: SavedSessions, request: ClientRequest, conversation: str) -> bool:
         """Go on from the saved session that got furthest in this history, if one got further than this.
@@ -156,7 +158,8 @@ class ResumableThread(Thread):
     ) -> list[tuple[Path, SavedSession, list[Cuts]]]:
         """Each with those of its cuts that suit the request and are new to this thread. The best is last."""
         name, system, found = digest(conversation), digest(request.system), []
-        for path, saved in store.opening_with(self._opening):
+        opening = _history_digest(request.view.messages, request.digests[:1])
+        for path, saved in store.opening_with(opening):
             cuts = [
                 cuts
                 for cuts in saved.cuts
@@ -209,9 +212,19 @@ class ResumableThread(Thread):
 
 
 def _history_digest(messages: Sequence[Message], digests: Sequence[str]) -> str:
-    """Of the messages that have these `digests`, without the thinking that agents drop for another model."""
-    pairs = zip(messages, digests, strict=False)
-    return digest(*(replace(one, thinking={}).digest if one.thinking else known for one, known in pairs))
+    """Of the messages that have these `digests`, less what agents change in a history that is the same.
+
+    They drop thinking for another model, and opencode moves a reminder to the newest request.
+    """
+    parts = []
+    for message, known in zip(messages, digests, strict=False):
+        if message.role == "user":
+            parts.append(without_reminders(message.content) or known)
+        elif message.thinking:
+            parts.append(replace(message, thinking={}).digest)
+        else:
+            parts.append(known)
+    return digest(*parts)
 
 
 def _view_as_changes(context: AgentContext) -> list[int | Fields]:

@@ -90,6 +90,11 @@ def is_reminder(text: str) -> bool:
     return not rest and bool(text.strip())
 
 
+def without_reminders(text: str) -> str:
+    """A user's message, less what the agent has wrapped and put into it."""
+    return "".join(_WRAPPER.split(text)[::2]).strip()
+
+
 def roles_of_reminder(text: str) -> tuple[PartRole, ...]:
     """What we do not recognise is `unknown`, and only the same words replace it."""
     return tuple(role for section in _WRAPPER.split(text) for role in _roles_in(section))

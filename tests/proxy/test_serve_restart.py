@@ -183,6 +183,17 @@ def test_the_summary_is_reused_by_a_fork_and_where_thinking_was_dropped(serve, p
     assert all("Summary" in json.dumps(body) for body in provider.requests[paid:])
 
 
+def test_the_summary_is_reused_when_a_reminder_moves_to_the_newest_request(serve, provider):
+    served, reminder = serve(Compact()), "\n<system-reminder>Only plan.</system-reminder>"
+    provider.script = answer
+    served.post("chat", history("chat", 12, f"Go.{reminder}"), NAMED)
+    paid = len(provider.requests)
+    more = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": f"Next.{reminder}"}]
+    served.post("chat", history("chat", 12) + more, NAMED)
+    last = json.dumps(provider.requests[-1])
+    assert len(provider.requests) == paid + 1 and "Summary" in last and last.count("Only plan.") == 1
+
+
 def test_two_at_once_take_turns_at_one_conversation(serve, provider):
     first, second = serve(Compact()), serve(Compact())
     alone = compacted(first, provider)
