@@ -125,7 +125,7 @@ def test_a_restart_before_every_request_changes_none(serve, provider, monkeypatc
 def test_the_thinking_that_the_provider_counted_is_remembered(serve, provider):
     provider.count_like("openai/gpt-4o", scale=1.0)
     provider.script = [Say(None, [("c", "read", {})], thinking="Hm.", thinking_tokens=300)]
-    served, items, model = serve(Sliding()), history("messages", 0), "claude-haiku-4-5"
+    served, items, model = serve(Sliding()), history("messages", 0), "claude-opus-5-6"
     for turn in range(14):
         provider.script[0].calls = [(f"c{turn}", "read", {})]
         served.restart()
