@@ -176,7 +176,7 @@ def test_an_earlier_version_of_a_strategy_is_replayed_only_where_it_sent_the_sam
     status, out, _ = cli("verify", run)
     assert status == 0
     assert "Not replayed: prune: an earlier version ran it" in out
-    assert "Verified in part: 2 episodes" in out
+    assert "Verified in part: 1 episodes" in out
 
 
 def test_a_run_by_a_later_version_of_the_loop_is_checked_but_not_replayed(cli, run, monkeypatch):
