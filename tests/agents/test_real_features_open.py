@@ -3,7 +3,7 @@
 import pytest
 from open_agent_sessions import codex, opencode
 from outside_agents import Worker, write_session
-from real_features import check_cut_and_accepted, count_cuts, in_run, installed, missing, through_serve
+from real_features import check_cut_and_accepted, count_cuts, in_run, installed, missing, size, through_serve
 from scripted import table
 
 from context_trials.harness.agents.session import RequestPacker, StoredSession
@@ -57,6 +57,10 @@ def test_every_instruction_in_force_outlives_the_cuts(cli, server, name, way, st
     model = outcome.model
     assert model.waiting == {"main": [], "subagent": []}, outcome.printed
     main = [body for step, turns in model.turns.items() if step != "subagent" for body in turns]
+    if way == "serve":  # the last step changes model, and no usage has yet corrected the count for that one
+        first_of_model = model.turns[len(session.steps)][0]
+        assert size(first_of_model) <= 1.1 * session.window
+        main.remove(first_of_model)
     check_cut_and_accepted(outcome, main, session.window)
     assert count_cuts(model.turns["subagent"]) >= 1
     lost = {
