@@ -12,7 +12,6 @@ import context_trials as ct
 from context_trials import Message, Prune, View
 from context_trials.harness.analysis.cache_shares import change_at
 from context_trials.harness.analysis.groups import Group
-from context_trials.harness.analysis.stopping import PICKED
 from context_trials.harness.analysis.tables import read_episodes
 from context_trials.harness.api.studies import run_studies
 from context_trials.harness.core.episode_settings import EpisodeSettings
@@ -178,7 +177,7 @@ def test_stop_early_goes_by_the_same_costs(cli):
     tasks = [long_reads(number % 3, f"t{number}") for number in range(30)]
     options = {"stop_early": True, "margin": 50, "sandbox": "host", "progress": False}
     ct.run({"full": "full", "prune": OFTEN}, tasks, Scripted(reader, prices=CLAUDE), 4000, "run", **options)
-    assert {row["arm"]: row["reason"] for row in table("run/stopping.csv")}["prune"] == PICKED
+    assert {row["arm"]: row["reason"] for row in table("run/stopping.csv")}["prune"] == "it is the pick"
     assert cli("verify", "run")[0] == 0
 
 
