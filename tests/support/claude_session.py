@@ -11,7 +11,8 @@ from real_features import Session
 
 SUPPORT = Path(__file__).parent
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-READS = [("Bash", {"command": "printf 'word %.0s' {1..2900}"})] * 3  # about 3,600 tokens each
+# About 3,600 tokens each. A word that was cut keeps coming back, as it does when a file is read again.
+READS = [("Bash", {"command": f"printf '{word} %.0s' {{1..2900}}"}) for word in ("fish", "bird", "tree")]
 
 
 def hook(command, tool=""):
