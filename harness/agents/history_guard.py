@@ -43,7 +43,6 @@ class HistoryGuard:
         self._started_ns: int | None = None  # when the commands that are now running were asked for
         self._turns = 0
         self._turns_read: Counter[Path] = Counter()  # in how many of them each file or folder was read
-        self._turns_written: Counter[Path] = Counter()
 
     def close(self) -> None:
         os.close(self._inotify)
@@ -75,10 +74,8 @@ class HistoryGuard:
             return False  # a subagent starts with its parent's history, and no command has fetched that
         started, self._started_ns = self._started_ns, None
         read, calls = self._files_read(), messages[-len(results) - 1].text
-        written = {file for place in self._places for file in _written_since(place, started)}
-        by_a_command = [file for file in read if self._read_by_a_command(file, read, written, calls)]
+        by_a_command = [file for file in read if self._read_by_a_command(file, read, calls)]
         self._turns += 1
-        self._turns_written.update(written)
         self._turns_read.update(read)
         shown = "\n".join(message.content for message in results)
         if any(self._is_history(file, history) for file in by_a_command):
@@ -91,14 +88,12 @@ class HistoryGuard:
         in_view = _ids(message for participant in participants for message in participant.view.messages)
         return any(len(name) >= MIN_ID_CHARS and name in shown for name in _ids(history) - in_view)
 
-    def _read_by_a_command(self, file: Path, read: set[Path], written: set[Path], calls: str) -> bool:
-        """The kernel does not say who read it, and Codex reads its own history in every turn.
+    def _read_by_a_command(self, file: Path, read: set[Path], calls: str) -> bool:
+        """The kernel does not say who read it, and agents read their own history, some only now and then.
 
         A command is known by having to find the file first, or else to name it.
         """
-        # A fork or a subagent has a file of its own, which is in use in only some of the turns.
-        turns = self._turns_written[file] if file in written or self._turns_written[file] else self._turns
-        if self._turns_read[file] < turns / 2 or file.name in calls:
+        if file.name in calls:
             return True
         return file.parent in read and not self._turns_read[file.parent] == self._turns >= HABIT_TURNS
 

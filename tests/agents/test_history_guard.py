@@ -101,3 +101,23 @@ def test_the_log_of_a_later_fork_is_read_by_the_agent_itself(tmp_path, listed, l
                 list(log.parent.iterdir())
             found.append(guard.leaked(history, [participant]))
     assert found == [False] * 4 + [leaked]
+
+
+@pytest.mark.parametrize(("command", "leaked"), [("cat note", False), ("cat ~/logs/session-1", True)])
+def test_an_agent_may_read_its_own_log_only_now_and_then(tmp_path, command, leaked):
+    """As Claude Code does when the log has grown. That may be just as a command reads a cut file again."""
+    log = tmp_path / "logs/session-1"
+    log.parent.mkdir()
+    call = ToolCall("1", "bash", json.dumps({"command": command}))
+    turn = (Message("assistant", calls=(call,)), Message("tool", "zebra4711", call_id="1"))
+    history = (Message("user", "Read the note."), *turn)
+    participant = SimpleNamespace(transcript=history, view=View("", history[:1]))
+    with closing(HistoryGuard(tmp_path, ["logs"], [])) as guard:
+        found = []
+        for reads in [False] * 4 + [True]:
+            guard.commands_start()
+            log.write_text("Read the note. zebra4711")
+            if reads:
+                log.read_text()
+            found.append(guard.leaked(history, [participant]))
+    assert found == [False] * 4 + [leaked]
