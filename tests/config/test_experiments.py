@@ -163,7 +163,11 @@ def test_an_agent_repeats_only_the_dead_end_that_was_removed(played):
 
 
 def test_masking_at_every_turn_acts_more_and_loses_the_cache(played):
-    cuts, read = (by_arm(played("cut-batching"), name) for name in ("reductions", "priced_read_tokens"))
+    run = played("cut-batching")
+    cuts = by_arm(run, "reductions")
+    # The scripted model reports no cache hit, so only the records have those that were possible.
+    possible = {record["key"]: record["priced_read_tokens"] for record in run.folder.records()}
+    read = {arm: possible[key] for arm, key in by_arm(run, "episode").items()}
     assert int(cuts["every-turn"]) > 4 * int(cuts["batches"]) > 0
     assert int(read["every-turn"]) < int(read["batches"])
 
