@@ -12,7 +12,8 @@ from real_features import Session
 SUPPORT = Path(__file__).parent
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 # About 3,600 tokens each. A word that was cut keeps coming back, as it does when a file is read again.
-READS = [("Bash", {"command": f"printf '{word} %.0s' {{1..2900}}"}) for word in ("fish", "bird", "tree")]
+WORDS = ("fish", "bird", "tree")
+READS = [("Bash", {"command": f"cat {word}"}) for word in WORDS]  # plan mode allows this one
 
 
 def hook(command, tool=""):
@@ -46,6 +47,7 @@ FILES = {
 FIRST_SETUP = "\n".join(
     [
         *(f"mkdir -p $(dirname {path}); cat > {path} <<'END'\n{text}\nEND" for path, text in FILES.items()),
+        *(f"printf '{word} %.0s' {{1..2900}} | tee {word} > sub/{word}" for word in WORDS),
         f"echo {DOT} | base64 -d > dot.png",
     ]
 )
