@@ -123,6 +123,7 @@ def opencode(program):
         [("skill", {"name": "tidy"}), todo("FIRST-TODO"), ("read", {"filePath": "sub/note.txt"}), *reads],
         [todo("LATER-TODO"), ("parts_lookup", {}), ("read", {"filePath": "dot.png"}), task, *reads],
     ]
+    calls[-1] += reads[:2]  # enough for a third cut under handoff, which frees the most
     script = Model(calls, reads, is_opencode_subagent)
     # The model is the one that it picks when given only a key for OpenAI.
     return Session("opencode", program, "openai", "gpt-5.6-terra-pro", 18_000, setup, steps, script)
