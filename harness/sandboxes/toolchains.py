@@ -4,8 +4,11 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from context_trials.harness.core.process import program_output
+from context_trials.harness.core.programs import require
 from context_trials.harness.sandboxes.bubblewrap import is_system
 from context_trials.harness.sandboxes.registries import holds_private_files
 
@@ -40,6 +43,12 @@ VERSION_VARIABLES = (
 )
 # Of an installation. The rest of its folder may be anything.
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "conf", "ssl", "pyvenv.cfg", "*-linux-gnu")
+# What is on PATH may be a version manager's shim. These print where it leads.
+_ASK_FOR_HOME = {
+    "node": ["node", "--print", "path.resolve(process.execPath, '../..')"],
+    "go": ["go", "env", "GOROOT"],
+    "cargo": ["rustc", "--print", "sysroot"],
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,17 @@ class Toolchains:
                 programs[name] = Path(found).resolve()
                 readable += installation(programs[name])
         return cls(programs, readable, variables)
+
+
+@cache
+def compiler(name: str) -> tuple[Path, tuple[Path, ...]]:
+    """For a workspace: the folder that holds the user's node, go or cargo, and what that needs to read."""
+    require(name, "this project's tests", "name a toolchain's folder in sandbox.readable")
+    home = Path(os.fsdecode(program_output(_ASK_FOR_HOME[name], env=dict(os.environ))).strip()).resolve()
+    program = home / "bin" / name
+    # Node's libraries are the user's global packages, which may hold a task's answers.
+    needed = installation(program, for_agent=name == "node")
+    return program.parent, tuple(path for path in needed if not is_system(path))
 
 
 def installation(program: Path, for_agent: bool = False) -> Iterator[Path]:

@@ -10,12 +10,14 @@ from pathlib import Path
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.cache import cached
 from context_trials.harness.core.files.folder import Folder
+from context_trials.harness.core.files.git import OwnRepository
 from context_trials.harness.core.notices import first_few, notify
 from context_trials.harness.core.settings import INCIDENTAL, fingerprint
 from context_trials.harness.core.workspace import Sandbox, Toolchain, remove_path
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.docker import Docker
 from context_trials.harness.sandboxes.install import install
+from context_trials.harness.sandboxes.toolchains import compiler
 from context_trials.tasks.coding.installed_copies import (
     python_modules,
     remove_installed_project,
@@ -28,14 +30,20 @@ from context_trials.tasks.python_packages import (
     keeping_its_python,
     virtualenv_toolchain,
 )
+from context_trials.tasks.swebench.checkout import freeze
 
 PYTEST = ("pytest==8.3.5", "pluggy==1.5.0", "iniconfig==2.1.0", "packaging==24.2")
 # Of all that `setup` adds to the project, only these are kept. A build product would hold later code.
 DEPENDENCY_FOLDERS = ("node_modules", "vendor")
-_MANIFEST = re.compile(
+MANIFEST = re.compile(
     r".*requirements.*\.(txt|in)|.*[.-]lock(\.\w+)?|pyproject\.toml|setup\.(py|cfg)|(package|composer)\.json"
     r"|go\.(mod|sum)|Cargo\.toml|Gemfile|pom\.xml"
 )
+# A build writes these beside the code, from the version in git's tags. They hold nothing else.
+_VERSION_FILES = ("_version.py", "version.py", "__version__.py")
+# Test runners write in these folders of node_modules, which is read-only.
+_NODE_CACHES = (".cache", ".vite", ".vite-temp")
+_LITTER = re.compile(r"^\.|lock|\.egg-info$")  # what installers leave, which no test misses
 _VARIABLES = 'PYTHONPATH="$PWD/src:$PWD" PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0'
 
 
@@ -50,6 +58,11 @@ class Dependencies:
     manifests: str = ""  # a hash of the files from which `setup` learns what to install
     project: Folder | None = field(default=None, metadata=INCIDENTAL)  # where `setup` runs
     sandbox: Sandbox = field(default_factory=Bubblewrap, metadata=INCIDENTAL)  # and what confines it
+    locked: tuple[str, ...] | None = None  # the versions to which uv must keep
+    program: str | None = None  # this and the next two are as in projects.yaml
+    after_setup: str | None = None
+    activate: str | None = None
+    tag: str | None = field(default=None, metadata=INCIDENTAL)  # from which a build may take its version
 
     @classmethod
     def plan(
@@ -64,11 +77,10 @@ class Dependencies:
         python = python or f"{sys.version_info.major}.{sys.version_info.minor}"
         modules = python_modules(project)
         if setup:
-            manifests = {name: sha for name, sha in project.files.items() if _MANIFEST.fullmatch(name)}
+            manifests = {name: sha for name, sha in project.files.items() if MANIFEST.fullmatch(name)}
             hashed = fingerprint(manifests or project)
             return cls(python, requirements, setup, image, modules, hashed, project, sandbox)
-        has_own_tools = getattr(sandbox, "readable", ()) or "PATH" in sandbox.env
-        if has_own_tools or (image and not requirements):
+        if has_own_tools(sandbox) or (image and not requirements):
             return cls()
         return cls(python, requirements, image=image, own_modules=modules, sandbox=sandbox)
 
@@ -83,26 +95,36 @@ class Dependencies:
         if folder is None:
             return Toolchain(activate=f"export {_VARIABLES}")
         activate = f"export {_search_paths(folder)} {_VARIABLES}"
+        if self.activate:
+            activate += f"\n{self.activate.strip()}"
         if self.image:
             return Toolchain(activate=activate, mounted=(folder,))
+        shown: tuple[Path, ...] = ()
+        if self.program and not has_own_tools(self.sandbox):
+            programs, shown = compiler(self.program)
+            activate = f'export PATH={shlex.quote(str(programs))}:"$PATH"\n{activate}'
         toolchain = virtualenv_toolchain(folder / "venv", activate)
-        return replace(toolchain, readable=(*toolchain.readable, folder))
+        return replace(toolchain, readable=(*toolchain.readable, *shown, folder))
 
     def links(self) -> dict[str, Path]:
-        """The dependency folders that a workspace links to, by name."""
+        """The dependency folders and generated files that a workspace links to, by its own paths."""
         folder = self.build()
         if folder is None:
             return {}
-        return {name: folder / name for name in DEPENDENCY_FOLDERS if (folder / name).is_dir()}
+        links = {name: folder / name for name in DEPENDENCY_FOLDERS if (folder / name).is_dir()}
+        generated = folder / "generated"
+        return links | {str(file.relative_to(generated)): file for file in sorted(generated.rglob("*.py"))}
 
     def _is_intact(self, folder: Path) -> bool:
         return folder.exists() if self.image else has_python(folder / "venv")
 
     def _build(self, folder: Path) -> None:
         assert self.python
+        if self.program and not (self.image or has_own_tools(self.sandbox)):
+            compiler(self.program)  # if it is missing, this says so better than a failed install
         folder.mkdir()
         venv = folder / "venv"
-        uses_pip = re.search(r"\bpip3?\b", self.setup or "") is not None
+        uses_pip = re.search(r"(?<!uv )\bpip3?\b", self.setup or "") is not None
         if self.image is None:
             create_virtualenv(self.python, venv)
             requirements = [*self.requirements, *(["pip"] if uses_pip else [])]
@@ -127,13 +149,20 @@ class Dependencies:
             copy = Path(temporary)
             self.project.copy_to(copy)
             given = {path.name for path in copy.iterdir()}
-            self._install(command, copy, folder)
-            remove_installed_project(copy, folder / "venv")
-            made = sorted({path.name for path in copy.iterdir()} - given)
+            freeze(copy)
+            OwnRepository(copy / ".git", copy)("tag", "--", self.tag or "0.0.0")
+            self._install(f"{command}\n{self.after_setup or ''}".strip(), copy, folder)
+            remove_installed_project(copy, folder, self.project)
+            _keep_version_files(self.project, copy, folder / "generated")
+            made = sorted({path.name for path in copy.iterdir()} - given - {".git"})
             for name in set(made) & set(DEPENDENCY_FOLDERS):
                 remove_path(folder / name)
                 (copy / name).rename(folder / name)
-        if dropped := [name for name in made if name not in DEPENDENCY_FOLDERS]:
+        if (modules := folder / "node_modules").is_dir() and not modules.is_symlink():
+            for name in _NODE_CACHES:
+                remove_path(modules / name)  # a build may have left the project's code in it
+                (modules / name).symlink_to("/tmp")
+        if dropped := [name for name in made if name not in DEPENDENCY_FOLDERS and not _LITTER.search(name)]:
             notify(
                 f"tasks.setup also made {first_few(dropped)}. That is not kept, since it may hold the "
                 "answers. If the tests need a build, put it in tasks.test."
@@ -144,6 +173,9 @@ class Dependencies:
         variables = (
             f"{_search_paths(folder)} VIRTUAL_ENV={venv} UV_PROJECT_ENVIRONMENT={venv} UV_LINK_MODE=copy"
         )
+        if self.locked:
+            (folder / "locked.txt").write_text("\n".join(self.locked))
+            variables += f" UV_CONSTRAINT={shlex.quote((folder / 'locked.txt').as_uri())}"
         if self.image:
             install(command, self.sandbox, folder, project, variables)
             return
@@ -151,6 +183,23 @@ class Dependencies:
             install(command, self.sandbox, folder, project, f"{variables} UV_PYTHON={venv}", [python])
 
 
+def has_own_tools(sandbox: Sandbox) -> bool:
+    """Whether the user has given the sandbox an environment of their own."""
+    return bool(getattr(sandbox, "readable", ())) or "PATH" in sandbox.env
+
+
+def _keep_version_files(project: Folder, copy: Path, kept: Path) -> None:
+    remove_path(kept)
+    for package in {Path(name).parent for name in project.files if name.endswith(".py")}:
+        for name in (package / name for name in _VERSION_FILES):
+            file = copy.resolve() / name
+            # An install may leave a link to a file of the user's.
+            if str(name) not in project.files and file.is_file() and file.resolve() == file:
+                (kept / package).mkdir(parents=True, exist_ok=True)
+                file.rename(kept / name)
+
+
 def _search_paths(folder: Path) -> str:
     quoted = shlex.quote(str(folder))
-    return f'PATH={quoted}/venv/bin:{quoted}/node_modules/.bin:"$PATH" GOMODCACHE={quoted}/go-modules'
+    path = f'{quoted}/venv/bin:{quoted}/node_modules/.bin:"$PATH"'
+    return f"PATH={path} DEPENDENCIES={quoted} GOMODCACHE={quoted}/go-modules"

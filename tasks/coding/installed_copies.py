@@ -13,11 +13,14 @@ from pathlib import Path
 
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.process import program_output
+from context_trials.harness.core.testing_files import is_test_file
 from context_trials.harness.core.workspace import MOUNT, remove_path
 from context_trials.harness.sandboxes.bubblewrap import SYSTEM
 
 _SITE = "lib/python*/site-packages"
 _MODULE = re.compile(r"(src/)?(\w+)(\.py|/__init__\.py)")
+_CRATE = re.compile(r'^\[package\].*?^name\s*=\s*"([\w-]+)"', re.MULTILINE | re.DOTALL)
+_GO_MODULE = re.compile(r"^module\s+(\w[\w./~-]*?)(?:/v\d+)?\s", re.MULTILINE)
 # Many projects have these, and some install them by mistake. So they are no sign of a copy.
 _COMMON_MODULES = {"benchmarks", "conftest", "docs", "examples", "scripts", "setup", "test", "tests", "tools"}
 # Many modules share only a name, such as `config`. A copy, even years older, also has many of the same lines.
@@ -38,9 +41,12 @@ def package_names(project: Folder) -> tuple[str, ...]:
 
 
 def system_copies(project: Folder) -> list[Path]:
-    """Copies of its Python modules in the system folders that a sandbox shows. Outer ones come first."""
-    copies = []
-    for path in _system_modules(package_names(project)):
+    """Copies of its modules in the system folders that a sandbox shows. Outer ones come first."""
+    copies, npm_name = [], _npm_name(project.path)
+    for path in _system_modules(tuple(name.rpartition("/")[2] for name in package_names(project))):
+        if npm_name and _npm_name(path) == npm_name:  # npm itself brings some 200 packages
+            copies.append(path)
+            continue
         places = (project.path / root / path.name for root in ("", "src"))
         ours = {line for place in places for line in _telling_lines(place)}
         if len(ours & _telling_lines(path)) >= max(MIN_SHARED_LINES, MIN_SHARE_OF_LINES * len(ours)):
@@ -76,15 +82,36 @@ def remove_python_modules(venv: Path, modules: Iterable[str]) -> None:
                 remove_path(path)
 
 
-def remove_installed_project(project: Path, venv: Path) -> None:
-    """What pip installed from the folder `project`, and what npm installed under the project's name."""
+def remove_installed_project(project: Path, installed: Path, source: Folder) -> None:
+    """What pip installed from the folder `project`, and what others installed under one of its names.
+
+    `project` is the copy of `source` in which the install ran, and `installed` is where it installed to.
+    """
+    venv = installed / "venv"
     for origin in _inside(venv, venv.glob(f"{_SITE}/*.dist-info/direct_url.json")):
         url = json.loads(origin.read_bytes())["url"]
         if url.startswith((project.resolve().as_uri(), Path(MOUNT).as_uri())):
             _strip_distribution(origin.parent)
-    if name := _npm_name(project):
-        for path in _inside(project, project.glob(f"**/node_modules/{name}")):
-            remove_path(path)
+    copies = []
+    # A repository may hold several packages. Those among its tests are made up, and may share a real name.
+    for manifest in (source.path / name for name in source.files if not is_test_file(name)):
+        if manifest.name == "package.json" and (name := _npm_name(manifest.parent)):
+            copies += project.glob(f"**/node_modules/{name}")
+            # Under another name too, as `"old": "npm:name@1"` installs it.
+            copies += [path for path in project.glob("node_modules/*") if _npm_name(path) == name]
+        elif manifest.name == "Cargo.toml" and (name := _found(_CRATE, manifest)):
+            copies += installed.glob(f"crates/{name}-[0-9]*.*")
+        elif manifest.name == "go.mod" and (name := _found(_GO_MODULE, manifest)):
+            escaped = re.sub("[A-Z]", lambda letter: f"!{letter[0].lower()}", name)
+            for pattern in ("{}@*", "{}/v[0-9]*@*", "cache/download/{}/**/*.zip"):
+                copies += installed.glob(f"go-modules/{pattern.format(escaped)}")
+    for path in (*_inside(project, copies), *_inside(installed, copies)):
+        remove_path(path)
+
+
+def _found(pattern: re.Pattern[str], file: Path) -> str | None:
+    match = pattern.search(file.read_text(errors="replace")) if file.is_file() else None
+    return match[1] if match else None
 
 
 def _inside(folder: Path, paths: Iterable[Path]) -> list[Path]:
