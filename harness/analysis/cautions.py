@@ -45,8 +45,13 @@ def cautions(episodes: pd.DataFrame, compared: pd.DataFrame, reserved: int | Non
         yield f"{len(unscored):,} of {len(episodes):,} episodes are unscored and in no mean ({reasons})."
     if "stale_context" in episodes and episodes["stale_context"].notna().any():
         yield (
-            "Each step of these sessions starts from another commit, so what the agent read earlier goes "
-            "stale. That favours strategies that cut. With tasks=bugs, old context stays true."
+            "Each step of these sessions starts from another commit, in place of the agent's own edits. So "
+            "some of what it read goes stale, and old context may be worth more where work builds on work."
+        )
+    if Design.of(episodes).groupings > 1:
+        yield (
+            "Each further trial deals the same commits into new sessions. Those count as trials of the "
+            "first sessions, not as more tasks, and the intervals of differences are widened for the overlap."
         )
     if Design.of(episodes).looks > 1:
         yield (

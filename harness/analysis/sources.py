@@ -10,6 +10,7 @@ import pandas as pd
 from context_trials.harness.analysis.cache_shares import with_cache_shares
 from context_trials.harness.analysis.csv_import import import_csv, named_by_window
 from context_trials.harness.analysis.groups import ARM, GROUP, group_title
+from context_trials.harness.analysis.looks import groupings
 from context_trials.harness.analysis.reprice import Repricing
 from context_trials.harness.analysis.tables import planned_episodes, read_tables
 from context_trials.harness.core.errors import BadInput
@@ -98,9 +99,11 @@ def _check_comparable(names: Names, group: pd.DataFrame, sources: Sources) -> No
 
     studies = [study for _, study in sources.studies.get(names, ())]
     refuse(group, "limits_hash", f"{_what_differs(studies)}. Report them one at a time")
-    hashed = group.loc[group["task_hash"] != "", ["task", "task_hash", "_source"]]
-    for task in hashed.drop_duplicates(["task", "task_hash"]).loc[lambda t: t["task"].duplicated(), "task"]:
-        refuse(hashed[hashed["task"] == task], "task_hash", f"the text of the task {task!r} differs")
+    hashed = group.assign(grouping=groupings(group))[group["task_hash"] != ""]
+    versions = hashed.drop_duplicates(["task", "grouping", "task_hash"])
+    clashing = versions[versions.duplicated(["task", "grouping"], keep=False)]
+    for (task, _), rows in clashing.groupby(["task", "grouping"], sort=False):
+        refuse(rows, "task_hash", f"the text of the task {task!r} differs")
     for first, second in combinations(studies, 2):
         if _graded_differently(first, second):
             why = "their checks, graders or tools differ. Run both again, which regrades with no model call"

@@ -33,7 +33,7 @@ HASHES = ["task_hash", "limits_hash", "config_hash", "commit", "episode"]
 RECORDED = ["success", "score", "stop_reason", "cause", *MEASURES[1:], *EXTRAS, "detail", "warnings"]
 COLUMNS = [*NAMES, *RECORDED, *HASHES]
 STEP_COLUMNS = [*NAMES, "step", "reached", "checked", "passed", "score", "cause", "turns"]
-STEP_COLUMNS += ["expected", "reply", "detail", "check_status", "check_output"]
+STEP_COLUMNS += ["expected", "reply", "detail", "check_status", "check_output", "commit"]
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # apostrophes too, so that taking one off again is never wrong
 
 
@@ -147,6 +147,8 @@ def read_tables(
     episodes = pd.DataFrame(rows, columns=COLUMNS).join(own)
     episodes["warnings"] = episodes["warnings"].fillna("")
     step_table = pd.DataFrame(steps, columns=STEP_COLUMNS)
+    if step_table["commit"].isna().all():
+        step_table = step_table.drop(columns="commit")
     # One by one: given a mapping, `astype` takes every other column apart too.
     for name in ("score", "cost_usd", "billed_usd"):
         episodes[name] = episodes[name].astype(float)
@@ -171,7 +173,7 @@ def _planned(
         for task, trial, name in study.slots():
             arm = study.arms[name]
             names = *study.names, task, trial, name, arm.strategy, arm.window
-            hashes = study.tasks[task], study.limits_hash, configs[name]
+            hashes = study.hashes(task, trial).task, study.limits_hash, configs[name]
             yield study.episode_key(task, trial, name), names, hashes, design
 
 

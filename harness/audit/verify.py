@@ -94,7 +94,7 @@ def _check_study(
                 if episode.success is not None:
                     raise Mismatch("it ended in error, yet it is scored")
                 continue
-            trace, outline = _recorded(journal, episode, study.tasks[task])
+            trace, outline = _recorded(journal, episode, study.hashes(task, trial).task)
             check_totals(episode, trace, journal, study.models(name))
             if name in unbuilt:
                 done.leave_out(name, unbuilt[name], episode)

@@ -8,20 +8,26 @@ from collections.abc import Mapping
 from context_trials.harness.analysis.intervals import smallest_difference
 from context_trials.harness.config.build import Point, instantiate
 from context_trials.harness.config.sweep import expand
-from context_trials.harness.core.notices import ProgressLines, first_few, printable
+from context_trials.harness.core.notices import ProgressLines, first_few, notify, printable
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.settings import fingerprint
-from context_trials.harness.core.task import Selection, Suite
+from context_trials.harness.core.task import NoTasks, Selection, Suite
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.study.check import TaskChecker, TaskVerdict, TokenEstimate
 
 DISAGREEMENT = 0.2  # the share of tasks on which two arms are taken to differ by chance
+ENOUGH_STEPS = 200  # graded in each arm, for a decision
 
 
 def main(arguments: argparse.Namespace) -> int:
     points = expand(arguments.overrides, arguments.config_dir)
     distinct = {fingerprint(point.config["tasks"], point.config["sandbox"]): point for point in points}
-    all_valid = [_check(point, arguments.all) for point in distinct.values()]
+    try:
+        all_valid = [_check(point, arguments.all) for point in distinct.values()]
+    except NoTasks as error:
+        notify(f"error: {error}")
+        _print_left_out(error.left_out, arguments.all)
+        return 2
     return 0 if all(all_valid) else 1
 
 
@@ -84,6 +90,10 @@ def _print_verdicts(title: str, selection: Selection, verdicts: list[TaskVerdict
         print(f"The other {checked - proved:,} have no solution or need a judge, so they may be unsolvable.")
     if len(valid) < len(verdicts):
         print("A run still includes the tasks with faults. Mend them, or leave them out with tasks.ids.")
+    if selection.supply:
+        for line in selection.supply(ENOUGH_STEPS):
+            print(printable(line))
+        return
     difference = smallest_difference(DISAGREEMENT**0.5, len(valid))
     if difference < 1:
         print(

@@ -58,6 +58,8 @@ def dry_run(request: RunRequest) -> None:
     for one in forecasts:
         record = one.study
         say(f"\n{group_title(record.names)}: {len(record.tasks)} tasks x {record.trials} trials")
+        if record.regrouped:
+            say("Each further trial groups the same commits into new sessions.")
         print_table(_table(one))
         say_wrapped(*_assumptions(one), *_pilot_lines(one, folder))
     if any(one.expected_usd is None and one.estimate.workloads for one in forecasts):

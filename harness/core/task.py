@@ -62,6 +62,8 @@ class Step:
     solution: str | None = field(default=None, metadata=CONTENT_ONLY)
     # The history is emptied before the request. The workspace and the strategy's store stay.
     new_conversation: bool = field(default=False, metadata=CONTENT_ONLY)
+    # The commit that it asks for. The layout moves the workspace to each, and says which files that changed.
+    commit: str | None = None
 
     @property
     def checked(self) -> bool:
@@ -110,6 +112,17 @@ class Selection:
     name: str  # of the suite, in the tables
     tasks: Sequence[Task]
     facts: Mapping[str, Any] = field(default_factory=dict)  # JSON data for run.json, such as a revision
+    # For a suite that groups its steps anew in each later trial: what takes a task's place, by id and trial.
+    regroup: Callable[[str, int], Task] | None = None
+    supply: Callable[[int], Iterable[str]] | None = None  # for `check`: how to come by so many graded steps
+
+
+class NoTasks(BadInput):
+    """Every candidate was left out."""
+
+    def __init__(self, message: str, left_out: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.left_out = left_out
 
 
 @settings

@@ -59,8 +59,12 @@ class Layout:
         if self.setup and (output := workspace.run(self.setup, workspace.sandbox.check_timeout)).status != 0:
             raise SandboxError(f"setup failed: {output.describe()[-500:]}")
 
-    def begin_step(self, workspace: "Workspace", step: int) -> None:
-        """Called before each request and its `changes`, with steps counted from 0."""
+    def begin_step(self, workspace: "Workspace", step: int) -> str:
+        """Called before each request and its `changes`, with steps counted from 0.
+
+        Returns what the agent is to be told of it, if the step has a `commit`.
+        """
+        return ""
 
 
 @settings

@@ -43,6 +43,7 @@ from context_trials.harness.store.schema import Outline, StepOutline
 T = TypeVar("T")
 Action = Callable[[Workspace], object]
 OUTSIDE_AGENT = "outside_agent"  # the one action that stands for all that it did in a step
+NOT_MOVED = "I could not finish moving the workspace to another commit, so files may be missing."
 REBUILT_DIFFERENTLY = (
     "a step failed in a workspace that was rebuilt from the journal, where a command that had worked now "
     "failed. For a sure grade, run it into a new folder"
@@ -88,7 +89,9 @@ class PreparedTask:
             keys.workspace,
             settings.system_prompt if task.system is None else task.system,
             tuple(
-                StepOutline(step.prompt, step.checked, step.needs, grading, step.new_conversation or None)
+                StepOutline(
+                    step.prompt, step.checked, step.needs, grading, step.new_conversation or None, step.commit
+                )
                 for step, grading in steps
             ),
             tuple(tool.spec for tool in self.tools),
@@ -154,15 +157,25 @@ class Environment:
             self.machine.check("rebuilding")
         return self._workspace
 
-    def begin(self, step: int) -> None:
-        def change(workspace: Workspace) -> None:
+    def begin(self, step: int) -> str:
+        """Returns the step's request. After a move to another commit, it opens with what that changed."""
+
+        def change(workspace: Workspace) -> str:
             changes = self._step(step).changes
-            workspace.layout.begin_step(workspace, step)
+            notice = workspace.layout.begin_step(workspace, step)
             workspace.change(changes)
             self._watch_tests(workspace, changes)
+            return notice
+
+        def move() -> str:
+            return self._unless_agent_broke_it(lambda: change(self.workspace), lambda _: NOT_MOVED)
 
         self.path = digest(self.path, "step", str(step))
-        self._waiting.append(change)
+        request = self.outline.steps[step]
+        if step == 0 or not request.commit:
+            self._waiting.append(change)
+            return request.prompt
+        return f"{self._once('notice', self.path, str, move, change)}\n\n{request.prompt}"
 
     def before_next_action(self, action: Action) -> None:
         """For what changes no file, and so no result. It runs only if the workspace is built."""

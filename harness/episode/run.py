@@ -84,6 +84,7 @@ def _try_episode(
             trace.artifacts.update(grade.artifacts)
     outcomes = [outcome for outcome, _ in steps]
     outcomes += [_unreached(step.checked, stop) for step in outline.steps[len(steps) :]]
+    outcomes = [replace(one, commit=step.commit) for one, step in zip(outcomes, outline.steps, strict=True)]
     return _measure(job, loop, environment, outcomes, stop, columns), trace
 
 
@@ -150,18 +151,18 @@ def take_steps(
     reviewed = any(overrides(strategy, "before_step_ends") for strategy in job.stack)
     for number, step in enumerate(outline.steps):
         meter.step = number
-        environment.begin(number)
+        prompt = environment.begin(number)
         if reviewed:
             environment.before_next_action(save_start_of_step)
         turns, reply, stop = meter.purposes["turn"], None, None
         try:
             new_conversation = bool(step.new_conversation) and number > 0
             if isinstance(loop, OutsideLoop):
-                reply = loop.take_step(step.prompt, new_conversation)
+                reply = loop.take_step(prompt, new_conversation)
             else:
                 if new_conversation:
-                    lead.start_new_conversation(step.prompt)
-                reply = loop.answer(lead, step.prompt)
+                    lead.start_new_conversation(prompt)
+                reply = loop.answer(lead, prompt)
         except Stop as error:
             if error.reason == "error":
                 raise

@@ -59,6 +59,15 @@ class Stopping:
 
 
 @dataclass(frozen=True)
+class TaskHashes:
+    """Of a task in one trial. See `tasks`, `seeds` and `contents` in `StudyRecord`."""
+
+    task: str
+    seed: str
+    content: str
+
+
+@dataclass(frozen=True)
 class StudyRecord:
     """One model on one suite under one condition: the episodes that can be compared with each other."""
 
@@ -80,6 +89,8 @@ class StudyRecord:
     margin: float = MARGIN
     measure: str | None = None  # what the decision goes by. None: the suite's own choice
     stopping: Stopping | None = None
+    # By task, where the suite groups its steps anew in each trial: what stands for it from the second on.
+    regrouped: Mapping[str, tuple[TaskHashes, ...]] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, str, str]:
@@ -94,12 +105,19 @@ class StudyRecord:
     def probed(self) -> bool:
         return any(arm.probes for arm in self.arms.values())
 
+    def hashes(self, task: str, trial: int) -> TaskHashes:
+        if task in self.regrouped and 0 < trial <= len(self.regrouped[task]):
+            return self.regrouped[task][trial - 1]
+        whole = self.tasks[task]
+        return TaskHashes(whole, self.seeds.get(task, whole), self.contents.get(task, ""))
+
     def episode_key(self, task: str, trial: int, arm: str) -> str:
-        content = self.tasks[task] + self.contents.get(task, "") + self.arms[arm].probes.get(task, "")
+        hashes = self.hashes(task, trial)
+        content = hashes.task + hashes.content + self.arms[arm].probes.get(task, "")
         return digest(self.hash, content, str(trial), self.arms[arm].hash)
 
     def unit_key(self, task: str, trial: int) -> str:
-        return unit_key(self.info, self.seeds.get(task, self.tasks[task]), trial)
+        return unit_key(self.info, self.hashes(task, trial).seed, trial)
 
     def models(self, arm: str) -> dict[str | None, ModelInfo]:
         """All that an episode of this arm may call. The model under test has the name None."""
@@ -185,6 +203,7 @@ class StepOutcome:
     detail: str = ""  # why it failed
     check_status: int | None = None
     check_output: str = ""
+    commit: str | None = None  # of the task's repository, which the step asked for
 
 
 @dataclass(frozen=True)
@@ -246,6 +265,7 @@ class StepOutline:
     needs: tuple[str, ...] = ()
     grading: str | None = None  # a hash of all that its grade depends on
     new_conversation: bool | None = None
+    commit: str | None = None
 
 
 @dataclass(frozen=True)

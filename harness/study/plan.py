@@ -23,7 +23,14 @@ from context_trials.harness.episode.environment import PreparedTask
 from context_trials.harness.episode.run import LOOP_VERSION, bare_size
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.store.migration import at_version, ran_earlier_version, with_recorded_prompts
-from context_trials.harness.store.schema import MARGIN, MAX_LOOKS, ArmRecord, Stopping, StudyRecord
+from context_trials.harness.store.schema import (
+    MARGIN,
+    MAX_LOOKS,
+    ArmRecord,
+    Stopping,
+    StudyRecord,
+    TaskHashes,
+)
 from context_trials.harness.study import outside_agent
 from context_trials.harness.study.identity import Identities
 from context_trials.strategies.provider_side import ProviderSide
@@ -72,6 +79,10 @@ class Plan:
     tasks: Mapping[str, PreparedTask]  # by task id
     stacks: Mapping[str, Sequence[Strategy]]  # by arm
     models: Mapping[str | None, Model]
+    regrouped: Mapping[str, Sequence[PreparedTask]] = field(default_factory=dict)  # as in the record
+
+    def task(self, name: str, trial: int) -> PreparedTask:
+        return self.regrouped[name][trial - 1] if trial and self.regrouped else self.tasks[name]
 
 
 class _Subject:
@@ -141,12 +152,18 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
     selection = study.suite.settle(tasks, study.sandbox)
     if agent:
         outside_agent.check_no_answers(agent, selection.tasks)
-    prepared, place = {}, (selection.name, study.condition)
-    for task in selection.tasks:
+    judge_hashes, place = [judge.hash for judge in judges.values()], (selection.name, study.condition)
+
+    def prepare(task: Task) -> PreparedTask:
         bare = PreparedTask(task, study.sandbox, tuple(study.tools))
-        keys = identities.task(bare, settings, info, [judge.hash for judge in judges.values()], place)
-        prepared[task.id] = replace(bare, keys=keys, agent=agent)
-    _check_windows(min(arm.window for arm in arms.values()), info, prepared, study)
+        return replace(bare, keys=identities.task(bare, settings, info, judge_hashes, place), agent=agent)
+
+    prepared = {task.id: prepare(task) for task in selection.tasks}
+    regrouped = {}
+    if selection.regroup and (later := range(1, study.trials)):
+        regrouped = {name: [prepare(selection.regroup(name, trial)) for trial in later] for name in prepared}
+    every = [*prepared.values(), *(one for others in regrouped.values() for one in others)]
+    _check_windows(min(arm.window for arm in arms.values()), info, every, study)
     limits = fingerprint(
         LOOP_VERSION,
         info.hash,
@@ -180,9 +197,13 @@ def _make_plan(study: Study, identities: Identities) -> Plan:
         margin=study.margin,
         measure=study.measure,
         stopping=Stopping(planned_looks(len(prepared))) if study.stop_early else None,
+        regrouped={
+            name: tuple(TaskHashes(one.task.hash, one.keys.seed, fingerprint(one.keys)) for one in later)
+            for name, later in regrouped.items()
+        },
     )
     stacks = {arm.name: arm.stack for arm in study.arms}
-    return Plan(record.in_full(), prepared, stacks, {None: study.model} | dict(study.helpers))
+    return Plan(record.in_full(), prepared, stacks, {None: study.model} | dict(study.helpers), regrouped)
 
 
 def _as_recorded(arm: Arm, identities: Identities) -> Arm:
@@ -306,9 +327,9 @@ def _check_tools(task: Task, extra: Sequence[Tool]) -> None:
         raise BadInput(f"task {task.id}: two tools are named {max(names, key=names.count)!r}")
 
 
-def _check_windows(window: int, info: ModelInfo, tasks: Mapping[str, PreparedTask], study: Study) -> None:
-    for name, prepared in tasks.items():
-        outline = prepared.outline(study.settings)
+def _check_windows(window: int, info: ModelInfo, tasks: Sequence[PreparedTask], study: Study) -> None:
+    for prepared in tasks:
+        name, outline = prepared.task.id, prepared.outline(study.settings)
         # No tokenizer makes more tokens than bytes, so most prompts need no counting.
         longest = max(len(step.prompt.encode(errors="replace")) for step in outline.steps)
         if len(outline.system.encode(errors="replace")) + longest + 100 + info.max_output_tokens <= window:

@@ -57,6 +57,7 @@ class EarlierLaunches:
         for old in self._folder.studies:
             if old.names == study.names and self._has_begun(old):
                 _check_agent(old, study)
+                _check_suite(old, study)
                 self._check_tasks(old, study, pins)
                 self._name_stale(old, study)
         if not (every := {**self._pins, **pins.used}):
@@ -117,6 +118,16 @@ def _check_agent(old: StudyRecord, new: StudyRecord) -> None:
         raise BadInput(
             f"the agent is now {now!r}, and this run folder began with {before!r}, so every episode would be "
             "paid for again. To go on, install that version. For the new one, use a new out="
+        )
+
+
+def _check_suite(old: StudyRecord, new: StudyRecord) -> None:
+    before, now = (study.config.get("selection", {}).get("version") for study in (old, new))
+    if before != now:
+        raise BadInput(
+            f"this run folder began with another version of tasks={new.suite}, whose requests and grades "
+            "differ, so every episode would be paid for again. It can still be reported and verified. To go "
+            "on, install the release that it began with. For today's version, use a new out="
         )
 
 

@@ -80,7 +80,7 @@ class Unit:
 
     @classmethod
     def of(cls, work: PendingWork, commit: str) -> "Unit":
-        study, prepared = work.plan.study, work.plan.tasks[work.task]
+        study, prepared = work.plan.study, work.plan.task(work.task, work.trial)
         outline, arms = prepared.outline(study.settings), []
         for arm in work.arms:
             key, stack = study.episode_key(work.task, work.trial, arm), work.plan.stacks[arm]

@@ -3,7 +3,7 @@
 import email
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.notices import notify
 from context_trials.harness.core.pins import current_pins, pin_name
 from context_trials.harness.core.settings import settings
-from context_trials.harness.core.task import Step
+from context_trials.harness.core.task import Selection, Step, Task
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.tasks.coding.dependencies import PYTEST, Dependencies
 from context_trials.tasks.coding.grader import Tests
@@ -80,6 +80,10 @@ class Bugs(CodingSuite):
         for pin in self._pins():
             if not NAME_AND_VERSION.fullmatch(pin):
                 raise ValueError(f"package is NAME==VERSION, such as toolz==1.0.0, not {pin!r}")
+
+    def settle(self, tasks: Sequence[Task], sandbox: Sandbox) -> Selection:
+        left_out: LeftOut = {}
+        return self.selection_of(self.sessions(sandbox, left_out), sandbox, left_out, self.why_none)
 
     def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
         projects = [(one.repository.name, one.folder(one.newest)) for one in self.histories()]

@@ -1,22 +1,25 @@
 """tasks=commits: each step is one of a repository's commits, whose tests fail before it and pass after."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from pydantic import PositiveInt
 
-from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.notices import ProgressLines, notify
-from context_trials.harness.core.settings import settings
-from context_trials.harness.core.task import Step
+from context_trials.harness.core.settings import fingerprint, settings
+from context_trials.harness.core.task import NoTasks, Selection, Step, Task
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.core.workspace_state import Changes, apply_changes, changes_between
 from context_trials.tasks.coding.dependencies import PYTEST, Dependencies
 from context_trials.tasks.coding.grader import Tests
+from context_trials.tasks.coding.grouping import Pool
 from context_trials.tasks.coding.layout import SessionLayout
-from context_trials.tasks.coding.mining import CommitMiner, ValidCommit, why_not_a_candidate
+from context_trials.tasks.coding.mining import CommitMiner, Rejected, ValidCommit, why_not_a_candidate
 from context_trials.tasks.coding.runners import Runner
 from context_trials.tasks.coding.suite import (
     CodingSession,
@@ -25,15 +28,15 @@ from context_trials.tasks.coding.suite import (
     in_parallel,
     taking_turns,
 )
-from context_trials.tasks.git_history import History
+from context_trials.tasks.git_history import History, Repository
 
 MESSAGE_CHARS, OUTPUT_CHARS = 2000, 4000  # of a commit's message and its failing output, in a request
 MAX_BAD_COMMANDS = 3  # commits in a row whose tests hang or cannot start, before we give up
 _FAILURE = re.compile(r"^.*(\bnot ok\b|\bFAIL|\bERROR|\d+ failing)", re.MULTILINE)
-MOVED_ON = (
-    "The code has moved on since my last request. The workspace now holds a later commit in place of your "
-    "edits, so what you read earlier may be out of date."
+_MISSING = re.compile(
+    r"(?i)no module named|cannot find (module|package)|not installed|unrecognized arguments"
 )
+VERSION = 2  # raise it when requests or sessions change, so that a run folder is not paid for twice
 VISIBLE = "These tests fail now, and must pass: {files}. Do not change them. Run them with: {command}"
 HIDDEN = "Tests that you cannot see will judge it: {files}. They fail now."
 
@@ -50,74 +53,24 @@ class Commits(CodingSuite):
         if not self.repo:
             raise ValueError("name a git repository, as in tasks.repo=.")
 
-    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
-        solutions: set[str] = set()  # shared, since a fork has the commits of its origin
-        return taking_turns(self._sessions_of(one, sandbox, left_out, solutions) for one in self.histories())
+    def settle(self, tasks: Sequence[Task], sandbox: Sandbox) -> Selection:
+        search = _Search(self, sandbox)
+        sessions = taking_turns(map(search.sessions_of, self.histories()))
 
-    def why_none(self) -> str:
-        return (
-            f"no session: fewer than tasks.steps={self.steps} of the newest {self.history} commits have "
-            "tests that fail before them and pass after. Lower tasks.steps, raise tasks.history, or see to "
-            "tasks.test and tasks.setup."
+        def regroup(name: str, trial: int) -> Task:
+            list(sessions)  # past any `limit`, which must not change who a session's neighbours are
+            return self.task_of(search.session(name, trial))
+
+        def supply(wanted: int) -> Iterator[str]:
+            return search.supply(sum(len(task.steps) for task in selection.tasks), wanted)
+
+        selection = self.selection_of(sessions, sandbox, search.left_out, search.why_none)
+        return replace(
+            selection, facts={**selection.facts, "version": VERSION}, regroup=regroup, supply=supply
         )
 
-    def _sessions_of(
-        self, history: History, sandbox: Sandbox, left_out: LeftOut, solutions: set[str]
-    ) -> Iterator[CodingSession]:
-        repository = history.repository
-        needs_pytest = "pytest" in self.test and "pytest" not in (self.setup or "")
-        requirements = PYTEST if needs_pytest else ()
-        dependencies = Dependencies.plan(
-            history.folder(history.newest), sandbox, self.python, requirements, self.setup
-        )
-        miner = CommitMiner(history, dependencies, sandbox, Runner.of(self.test), self.time_limit(sandbox))
-        waiting: list[ValidCommit] = []
-        made = 0
-        for valid in self._valid_commits(miner, left_out):
-            if valid.solution in solutions:
-                left_out[f"{repository.name} {valid.commit.sha[:10]}"] = (
-                    "another commit makes the same change"
-                )
-                continue
-            solutions.add(valid.solution)
-            waiting.insert(0, valid)
-            if len(waiting) == self.steps:
-                yield self._session(history, dependencies, waiting)
-                waiting, made = [], made + 1
-        for valid in waiting:
-            left_out[f"{repository.name} {valid.commit.sha[:10]}"] = (
-                "valid, but too few are left for a session"
-            )
-        if repository.is_shallow:
-            advice = f"{repository.top} is a shallow clone: `git fetch --unshallow` gets its other commits"
-            if not made:
-                raise BadInput(f"no session of {self.steps} steps, and {advice}")
-            notify(f"Warning: {advice}.")
-
-    def _valid_commits(self, miner: CommitMiner, left_out: LeftOut) -> Iterator[ValidCommit]:
-        """Newest first."""
-        name, candidates = miner.history.repository.name, []
-        for commit in miner.history.commits(self.history):
-            if reason := why_not_a_candidate(commit):
-                left_out[f"{name} {commit.sha[:10]}"] = reason
-            else:
-                candidates.append(commit)
-        if candidates:
-            miner.dependencies.build()
-        progress, valid, bad_commands = ProgressLines(), 0, 0
-        for tried, (commit, result) in enumerate(in_parallel(miner.try_commit, candidates), 1):
-            if isinstance(result, ValidCommit):
-                valid += 1
-                yield result
-            else:
-                left_out[f"{name} {commit.sha[:10]}"] = result.reason
-                bad_commands = bad_commands + 1 if result.bad_command else 0
-                if not valid and bad_commands == min(MAX_BAD_COMMANDS, len(candidates)):
-                    raise BadInput(f"{name}, commit {commit.sha[:10]}: {result.reason}")
-            progress.show(f"{name}: tried {tried} of {len(candidates)} commits, and {valid} are valid")
-
-    def _session(
-        self, history: History, dependencies: Dependencies, commits: list[ValidCommit]
+    def session_of(
+        self, name: str, history: History, dependencies: Dependencies, commits: list[ValidCommit]
     ) -> CodingSession:
         base = history.tree(commits[0].parent)
         starts: list[Changes] = []
@@ -127,14 +80,12 @@ class Commits(CodingSuite):
             own = changes_between(parent, history.tree(valid.commit.sha))
             tests = {name: file for name, file in own.items() if name in valid.given}
             starts.append(changes_between(base, parent if self.hidden else apply_changes(parent, tests)))
-            prompt = self._request(valid, tests)
-            step = Step(f"{MOVED_ON}\n\n{prompt}" if steps else prompt, solution=valid.solution)
+            step = Step(self._request(valid, tests), solution=valid.solution, commit=valid.commit.sha)
             hidden = tests if self.hidden else {}
             steps.append((step, replace(valid.tests, hidden=hidden)))
         folder = history.folder(commits[0].parent)
         layout = SessionLayout(repo=folder, dependencies=dependencies, starts=tuple(starts))
-        name = history.repository.name
-        return CodingSession(f"{name}-{commits[0].commit.sha[:7]}", name, layout, steps)
+        return CodingSession(name, history.repository.name, layout, steps)
 
     def _request(self, valid: ValidCommit, tests: Changes) -> str:
         output = _without_quotes_of(tests, valid.failing_output) if self.hidden else valid.failing_output
@@ -146,6 +97,128 @@ class Commits(CodingSuite):
                 f"Their output:\n{_shortened(output)}",
             ]
         )
+
+
+class _Search:
+    """One walk back through the repositories. It goes only as far as sessions are asked for."""
+
+    def __init__(self, suite: Commits, sandbox: Sandbox) -> None:
+        self.suite, self.sandbox = suite, sandbox
+        self.left_out: LeftOut = {}
+        self._solutions: set[str] = set()  # of all repositories, since a fork has the commits of its origin
+        self._errors: dict[str, Rejected] = {}  # by commit, where the tests could not be made to pass
+        self._places: dict[str, tuple[History, Dependencies, Pool, int]] = {}  # by session
+        self._searched: list[tuple[History, float]] = []  # to the end, with the valid share of its candidates
+
+    def sessions_of(self, history: History) -> Iterator[CodingSession]:
+        suite = self.suite
+        needs_pytest = "pytest" in suite.test and "pytest" not in (suite.setup or "")
+        requirements = PYTEST if needs_pytest else ()
+        dependencies = Dependencies.plan(
+            history.folder(history.newest), self.sandbox, suite.python, requirements, suite.setup
+        )
+        runner = Runner.of(suite.test)
+        miner = CommitMiner(history, dependencies, self.sandbox, runner, suite.time_limit(self.sandbox))
+        pools: dict[str, tuple[Dependencies, Pool]] = {}  # a session has one set of dependencies
+
+        def new_sessions(finished: bool) -> Iterator[CodingSession]:
+            for needs, pool in pools.values():
+                for number in pool.new_sessions(finished):
+                    name = f"{history.repository.name}-{pool.session(number, 0)[0].commit.sha[:7]}"
+                    self._places[name] = history, needs, pool, number
+                    yield self.session(name, 0)
+
+        for valid in self._valid_commits(miner):
+            _, pool = pools.setdefault(
+                fingerprint(dependencies), (dependencies, Pool(suite.steps, suite.seed))
+            )
+            pool.commits.append(valid)
+            yield from new_sessions(finished=False)
+        yield from new_sessions(finished=True)
+
+    def session(self, name: str, trial: int) -> CodingSession:
+        history, dependencies, pool, number = self._places[name]
+        session = self.suite.session_of(name, history, dependencies, pool.session(number, trial))
+        return replace(session, grouping=trial if len(pool.neighbours(number)) > 1 else 0)
+
+    def why_none(self) -> str:
+        if not self._errors:
+            shallow = [one.repository for one, _ in self._searched if one.repository.is_shallow]
+            return (
+                f"no session: none of the newest {self.suite.history} commits has tests that fail before "
+                f"it and pass after. {_unshallow(shallow[0]) if shallow else 'Raise tasks.history.'}"
+            )
+        said = {name: one.error or one.reason for name, one in self._errors.items()}
+        error, count = Counter(said.values()).most_common(1)[0]
+        name = next(name for name in said if said[name] == error)
+        reason, setting = self._errors[name].reason.partition(": ")[0], _setting_for(error)
+        others = f" and {count - 1} more" if count > 1 else ""
+        return f"{error.rstrip('.')}. No commit is valid. In {name}{others}, {reason}. {setting}".strip()
+
+    def supply(self, steps: int, wanted: int) -> Iterator[str]:
+        trials, whole = math.ceil(wanted / steps), len(self._searched) == len(self.suite.paths())
+        yield (
+            f"That is {steps:,} graded steps for each arm in a trial. A decision needs about {wanted}: "
+            f"trials={trials} gives {trials * steps:,}."
+        )
+        if not whole:
+            yield "Without tasks.limit and tasks.ids, there may be more."
+        for history, valid_share in self._searched if whole else ():
+            name, looked = history.repository.name, self.suite.history
+            older = history.commits(2 * looked)[looked:]
+            more = round(valid_share * sum(not why_not_a_candidate(commit) for commit in older))
+            if older:
+                yield f"{name}: tasks.history={looked + len(older)} would probably add {more} steps."
+            elif not history.repository.is_shallow:
+                yield f"{name} has no older commits."
+
+    def _valid_commits(self, miner: CommitMiner) -> Iterator[ValidCommit]:
+        """Newest first."""
+        repository, candidates = miner.history.repository, {}
+        for commit in miner.history.commits(self.suite.history):
+            name = f"{repository.name} {commit.sha[:10]}"
+            if reason := why_not_a_candidate(commit):
+                self.left_out[name] = reason
+            else:
+                candidates[commit] = name
+        if candidates:
+            miner.dependencies.build()
+        progress, valid, bad_commands = ProgressLines(), [], 0
+        for commit, result in in_parallel(miner.try_commit, candidates):
+            name = candidates[commit]
+            valid.append(isinstance(result, ValidCommit))
+            if isinstance(result, Rejected):
+                self.left_out[name] = result.reason
+                if result.error or result.bad_command:
+                    self._errors[name] = result
+                bad_commands = bad_commands + 1 if result.bad_command else 0
+                if not any(valid) and bad_commands == min(MAX_BAD_COMMANDS, len(candidates)):
+                    raise NoTasks(self.why_none(), self.left_out)
+            elif result.solution in self._solutions:
+                self.left_out[name] = "another commit makes the same change"
+            else:
+                self._solutions.add(result.solution)
+                yield result
+            tried = f"tried {len(valid)} of {len(candidates)} commits"
+            progress.show(f"{repository.name}: {tried}, and {sum(valid)} are valid")
+        older_half = valid[len(valid) // 2 :]  # the likest to those beyond
+        self._searched.append((miner.history, fmean(older_half or [0])))
+        if repository.is_shallow and any(valid):
+            notify(f"Warning: {_unshallow(repository)}")
+
+
+def _unshallow(repository: Repository) -> str:
+    return f"{repository.top} is a shallow clone: `git fetch --unshallow` gets its other commits."
+
+
+def _setting_for(error: str) -> str:
+    if "tasks." in error:  # it has its own advice
+        return ""
+    if _MISSING.search(error):
+        return "Set tasks.setup to a command that installs what is missing."
+    return (
+        "Set tasks.test to a command that runs the tests, or tasks.setup to one that installs what they need."
+    )
 
 
 def _shortened(output: str) -> str:

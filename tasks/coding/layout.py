@@ -18,6 +18,7 @@ from context_trials.harness.core.workspace_state import (
     write_tree,
 )
 from context_trials.tasks.coding import pytest_run
+from context_trials.tasks.coding.changed_files import describe_move
 from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.installed_copies import package_names, system_copies
 from context_trials.tasks.swebench.checkout import freeze
@@ -57,20 +58,21 @@ class SessionLayout(Layout):
         if self.filler_lines:
             pytest_run.install_plugin(workspace)
 
-    def begin_step(self, workspace: Workspace, step: int) -> None:
+    def begin_step(self, workspace: Workspace, step: int) -> str:
         if not 0 < step < len(self.starts):
-            return
+            return ""
         unlock(workspace.root)
-        previous = self.start_of(step - 1)
+        previous, left = self.start_of(step - 1), self.work_in(workspace, step - 1)
         notes = {
             name: file
-            for name, file in self.work_in(workspace, step - 1).items()
+            for name, file in left.items()
             if name not in previous and name.endswith(NOTE_ENDINGS) and file.kind != "link"
         }
         # The folder itself stays, since an outside agent may be standing in it.
         for path in workspace.root.iterdir():
             remove_path(path)
         self._check_out(overlay(notes, self.start_of(step)), workspace.root)
+        return describe_move(left, self.work_in(workspace, step))
 
     def start_of(self, step: int) -> Tree:
         assert self.repo

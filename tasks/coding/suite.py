@@ -11,10 +11,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.cache import cached_finding
-from context_trials.harness.core.notices import first_few, notify
+from context_trials.harness.core.notices import notify
 from context_trials.harness.core.process import awaited, workers
 from context_trials.harness.core.settings import fingerprint, settings
-from context_trials.harness.core.task import Label, Selection, Step, Subject, Suite, Task
+from context_trials.harness.core.task import Label, NoTasks, Selection, Step, Subject, Suite, Task
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.sandboxes.host import Host
 from context_trials.tasks.coding.grader import StepGrader, Tests
@@ -35,6 +35,7 @@ class CodingSession:
     project: str
     layout: SessionLayout
     steps: Sequence[tuple[Step, Tests]]
+    grouping: int = 0  # the trial in which its commits were dealt anew, if they were
 
 
 @settings
@@ -54,14 +55,6 @@ class CodingSuite(Suite):
         if self.said and self.steps < 2:
             raise ValueError("said=true needs at least two steps")
 
-    def sessions(self, sandbox: Sandbox, left_out: LeftOut) -> Iterator[CodingSession]:
-        """Made as they are asked for, so that a small `limit` is quick."""
-        raise NotImplementedError
-
-    def why_none(self) -> str:
-        """What to tell the user when there is no session."""
-        raise NotImplementedError
-
     def tasks(self, subject: Subject) -> list[Task]:
         """Only a stand-in that needs a sandbox. `settle` makes the sessions, since that runs tests."""
         self.histories()
@@ -70,19 +63,21 @@ class CodingSuite(Suite):
     def select(self, subject: Subject) -> list[Task]:
         return self.tasks(subject)
 
-    def settle(self, tasks: Sequence[Task], sandbox: Sandbox) -> Selection:
+    def selection_of(
+        self,
+        sessions: Iterator[CodingSession],
+        sandbox: Sandbox,
+        left_out: LeftOut,
+        why_none: Callable[[], str],
+    ) -> Selection:
+        """`sessions` are made as they are asked for, so that a small `limit` is quick."""
         if isinstance(sandbox, Host):
             notify("Warning: with sandbox=host, an agent can read the answers in your repository and cache.")
-        left_out: LeftOut = {}
-        sessions = self.sessions(sandbox, left_out)
         if self.ids is not None:
             sessions = _with_ids(sessions, [self.ids] if isinstance(self.ids, str) else self.ids)
-        chosen = [self._task(session) for session in islice(sessions, self.limit)]
+        chosen = [self.task_of(session) for session in islice(sessions, self.limit)]
         if not chosen:
-            reasons = [f"{name}: {reason}" for name, reason in left_out.items()]
-            raise BadInput(
-                " ".join([self.why_none(), *(["Left out:", first_few(reasons)] if reasons else [])])
-            )
+            raise NoTasks(why_none(), left_out)
         commits = {history.repository.name: history.newest for history in self.histories()}
         # With the same `settings`, the planner expects the same sessions, and refuses to pay for others.
         same = fingerprint(replace(self, limit=None), sandbox)
@@ -106,14 +101,17 @@ class CodingSuite(Suite):
     def time_limit(self, sandbox: Sandbox) -> float:
         return min(self.timeout, sandbox.check_timeout)
 
-    def _task(self, session: CodingSession) -> Task:
+    def task_of(self, session: CodingSession) -> Task:
         steps = [step for step, _ in session.steps]
         planned: list[tuple[Step, Promise | None]] = [(step, None) for step in steps]
         if self.said:
-            planned = add_things_said(steps, f"{self.seed} {session.id}")
+            seed = f"{self.seed} {session.id}" + (f" {session.grouping}" if session.grouping else "")
+            planned = add_things_said(steps, seed)
         labels: dict[str, Label] = {"family": session.project, "session_steps": len(steps)}
         if len(session.layout.starts) > 1:
             labels["stale_context"] = 1
+        if session.grouping:
+            labels["grouping"] = session.grouping
         graded = []
         for index, (step, promise) in enumerate(planned):
             graded.append(replace(step, grader=StepGrader(index, session.steps[index][1], promise)))

@@ -8,6 +8,7 @@ from pathlib import Path
 from scripted import call, calls, say
 
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
+from context_trials.tasks.coding.changed_files import MOVED
 
 SOURCE = """\
 def add(a, b):
@@ -110,6 +111,11 @@ def settled(suite, sandbox):
     return suite.settle(suite.select(None), sandbox)
 
 
+def without_notice(request):
+    """As its step has it, without the paragraph that names the changed files."""
+    return request.partition("\n\n")[2] if request.startswith(MOVED) else request
+
+
 def running(command_for):
     """An agent that runs one command for each request, and replies with its output."""
 
@@ -118,7 +124,7 @@ def running(command_for):
         return (
             say(last.content or "Done.")
             if last.role == "tool"
-            else call("bash", command=command_for(last.content))
+            else call("bash", command=command_for(without_notice(last.content)))
         )
 
     return agent

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from coding import commit, git, running, sandbox_with_pytest, settled, solver
+from coding import commit, git, running, sandbox_with_pytest, settled, solver, without_notice
 from fake_engine import FakeEngine
 from scripted import Scripted, call, filler, play, say
 from studies import arm
@@ -47,7 +47,7 @@ def repo(tmp_path_factory):
 
 
 def suite_of(repo, **settings):
-    return Commits(**{"repo": repo, "test": TEST, "steps": 3, **settings})
+    return Commits(**{"repo": repo, "test": TEST, "steps": 3, "history": 6, **settings})
 
 
 def score(agent, suite, **options):
@@ -60,19 +60,16 @@ def test_steps_are_the_valid_commits_in_order_and_the_others_have_a_reason(repo)
     for step, name in zip(task.steps, ["one", "two", "three"], strict=True):
         assert f"Add {name}" in step.prompt and f"{name} is wrong" in step.prompt
         assert f"bash tests/run.sh tests/test_{name}.sh" in step.prompt
-    assert ["moved on" in step.prompt for step in task.steps] == [False, True, True]
     assert sorted(selection.facts["left_out"].values()) == [
         "it changes no test",
-        "it has no parent",
         "its tests already pass before it",
         "its tests fail even after it: an error",
-        "valid, but too few are left for a session",
     ]
 
 
 def test_no_two_sessions_share_a_commit_even_with_a_fork(repo, tmp_path):
     git(tmp_path, "clone", "--quiet", str(repo), "fork")
-    tasks = settled(suite_of((repo, tmp_path / "fork"), steps=1), Bubblewrap()).tasks
+    tasks = settled(suite_of((repo, tmp_path / "fork"), steps=1, history=9), Bubblewrap()).tasks
     assert len(tasks) == len({task.steps[0].solution for task in tasks}) == 4
 
 
@@ -156,7 +153,6 @@ def test_a_flaky_commit_is_left_out(tmp_path):
         ("tasks.test=no-such-runner {tests}", "cannot start in the sandbox"),
         ("tasks.test=sleep 60", "its tests hang"),
         ("tasks.setup=echo no disk; false", "setup failed"),
-        ("tasks.steps=9", "Lower tasks.steps"),
         ("tasks.ids=other", "no task 'other'"),
     ],
 )
@@ -184,7 +180,7 @@ def test_a_second_check_runs_no_test(cli, repo, monkeypatch):
 
 def test_the_report_warns_that_old_context_is_stale(cli, repo):
     score([say()], suite_of(repo))
-    assert "favours strategies that cut" in cli("report", "run")[2]
+    assert "some of what it read goes stale" in cli("report", "run")[2]
 
 
 @pytest.mark.slow
@@ -200,7 +196,9 @@ def test_the_report_gives_work_and_what_was_said_apart_by_cuts(repo):
             return say(filler(600))
         said = " ".join(message.content for message in view.messages if message.role == "user")
         command = re.sub(
-            r"\b\d{5}(?= > handover)", lambda n: n[0] if n[0] in said else "0", solutions[last.content]
+            r"\b\d{5}(?= > handover)",
+            lambda n: n[0] if n[0] in said else "0",
+            solutions[without_notice(last.content)],
         )
         return call("bash", command=command)
 
