@@ -202,7 +202,9 @@ class WorstCase:
         pending: list[Any] = [body]
         while pending:
             value = pending.pop()
-            if isinstance(value, Mapping):
+            if isinstance(value, str):  # first, since most are, and the other checks are slow
+                size += _bytes(value) + 3  # with its quotes and comma
+            elif isinstance(value, Mapping):
                 hour_writes |= value.get("ttl") == "1h"
                 if value.get("type") in IMAGES:
                     size += IMAGE_TOKENS
@@ -215,7 +217,7 @@ class WorstCase:
             elif isinstance(value, list | tuple):
                 pending += value
             else:
-                size += _bytes(str(value)) + 3  # with its quotes and comma
+                size += _bytes(str(value)) + 3
         if server_tools := _server_tools(body):  # their results join the prompt
             size += context_limit
         searches = sum(_most_uses(tool) for tool in server_tools if tool["type"].startswith("web_search"))
