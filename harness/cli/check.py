@@ -81,7 +81,7 @@ def _print_verdicts(title: str, selection: Selection, verdicts: list[TaskVerdict
         (task, verdict) for task, verdict in zip(selection.tasks, verdicts, strict=True) if not verdict.faults
     ]
     checked = sum(step.checked for task, _ in valid for step in task.steps)
-    proved = sum(verdict.proved_steps for _, verdict in valid)
+    proved = checked if selection.validated else sum(verdict.proved_steps for _, verdict in valid)
     print(printable(f"{title}: {len(valid):,} of {len(verdicts):,} tasks are valid."))
     if not valid:
         return

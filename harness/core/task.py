@@ -115,6 +115,7 @@ class Selection:
     # For a suite that groups its steps anew in each later trial: what takes a task's place, by id and trial.
     regroup: Callable[[str, int], Task] | None = None
     supply: Callable[[int], Iterable[str]] | None = None  # for `check`: how to come by so many graded steps
+    validated: bool = False  # whether `settle` has itself tried every step before and after its solution
 
 
 class NoTasks(BadInput):
