@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from pydantic import PositiveInt
@@ -15,12 +16,12 @@ from context_trials.harness.core.task import NoTasks, Selection, Step, Task
 from context_trials.harness.core.tool import cap
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.core.workspace_state import Changes, apply_changes, changes_between
-from context_trials.tasks.coding.dependencies import PYTEST, Dependencies
+from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.grouping import Pool
 from context_trials.tasks.coding.layout import SessionLayout
-from context_trials.tasks.coding.mining import CommitMiner, Rejected, ValidCommit, why_not_a_candidate
-from context_trials.tasks.coding.runners import Runner
+from context_trials.tasks.coding.mining import Rejected, ValidCommit, why_not_a_candidate
+from context_trials.tasks.coding.projects import Projects
 from context_trials.tasks.coding.suite import (
     CodingSession,
     CodingSuite,
@@ -106,19 +107,12 @@ class _Search:
         self.suite, self.sandbox = suite, sandbox
         self.left_out: LeftOut = {}
         self._solutions: set[str] = set()  # of all repositories, since a fork has the commits of its origin
-        self._errors: dict[str, Rejected] = {}  # by commit, where the tests could not be made to pass
+        self._rejected: dict[str, Rejected] = {}  # the commits whose tests were run
         self._places: dict[str, tuple[History, Dependencies, Pool, int]] = {}  # by session
         self._searched: list[tuple[History, float]] = []  # to the end, with the valid share of its candidates
 
     def sessions_of(self, history: History) -> Iterator[CodingSession]:
         suite = self.suite
-        needs_pytest = "pytest" in suite.test and "pytest" not in (suite.setup or "")
-        requirements = PYTEST if needs_pytest else ()
-        dependencies = Dependencies.plan(
-            history.folder(history.newest), self.sandbox, suite.python, requirements, suite.setup
-        )
-        runner = Runner.of(suite.test)
-        miner = CommitMiner(history, dependencies, self.sandbox, runner, suite.time_limit(self.sandbox))
         pools: dict[str, tuple[Dependencies, Pool]] = {}  # a session has one set of dependencies
 
         def new_sessions(finished: bool) -> Iterator[CodingSession]:
@@ -128,10 +122,9 @@ class _Search:
                     self._places[name] = history, needs, pool, number
                     yield self.session(name, 0)
 
-        for valid in self._valid_commits(miner):
-            _, pool = pools.setdefault(
-                fingerprint(dependencies), (dependencies, Pool(suite.steps, suite.seed))
-            )
+        for dependencies, valid in self._valid_commits(history):
+            empty = dependencies, Pool(suite.steps, suite.seed)
+            _, pool = pools.setdefault(fingerprint(dependencies), empty)
             pool.commits.append(valid)
             yield from new_sessions(finished=False)
         yield from new_sessions(finished=True)
@@ -142,18 +135,21 @@ class _Search:
         return replace(session, grouping=trial if len(pool.neighbours(number)) > 1 else 0)
 
     def why_none(self) -> str:
-        if not self._errors:
-            shallow = [one.repository for one, _ in self._searched if one.repository.is_shallow]
-            return (
-                f"no session: none of the newest {self.suite.history} commits has tests that fail before "
-                f"it and pass after. {_unshallow(shallow[0]) if shallow else 'Raise tasks.history.'}"
-            )
-        said = {name: one.error or one.reason for name, one in self._errors.items()}
-        error, count = Counter(said.values()).most_common(1)[0]
-        name = next(name for name in said if said[name] == error)
-        reason, setting = self._errors[name].reason.partition(": ")[0], _setting_for(error)
-        others = f" and {count - 1} more" if count > 1 else ""
-        return f"{error.rstrip('.')}. No commit is valid. In {name}{others}, {reason}. {setting}".strip()
+        """It opens with the commonest of the runner's errors, if there was any."""
+        failed = {name: one for name, one in self._rejected.items() if one.error or one.bad_command}
+        if not (rejected := failed or self._rejected):
+            return f"no session: no recent commit changes both code and tests. {self._look_further()}"
+        said = {name: (one.error or one.reason).rstrip(".") for name, one in rejected.items()}
+        words, count = Counter(said.values()).most_common(1)[0]
+        name = next(name for name in said if said[name] == words)
+        where = f"{name} and {count - 1} more" if count > 1 else name
+        if not failed:
+            return f"no commit is valid. {where}: {words}. {self._look_further()}"
+        return f"{words}. That was in {where}, and no commit is valid. {_setting_for(words)}".strip()
+
+    def _look_further(self) -> str:
+        shallow = [one.repository for one, _ in self._searched if one.repository.is_shallow]
+        return _unshallow(shallow[0]) if shallow else f"Raise tasks.history, which is {self.suite.history}."
 
     def supply(self, steps: int, wanted: int) -> Iterator[str]:
         trials, whole = math.ceil(wanted / steps), len(self._searched) == len(self.suite.paths())
@@ -172,25 +168,24 @@ class _Search:
             elif not history.repository.is_shallow:
                 yield f"{name} has no older commits."
 
-    def _valid_commits(self, miner: CommitMiner) -> Iterator[ValidCommit]:
+    def _valid_commits(self, history: History) -> Iterator[tuple[Dependencies, ValidCommit]]:
         """Newest first."""
-        repository, candidates = miner.history.repository, {}
-        for commit in miner.history.commits(self.suite.history):
+        suite, repository, candidates = self.suite, history.repository, {}
+        for commit in history.commits(suite.history):
             name = f"{repository.name} {commit.sha[:10]}"
             if reason := why_not_a_candidate(commit):
                 self.left_out[name] = reason
             else:
                 candidates[commit] = name
-        if candidates:
-            miner.dependencies.build()
+        projects = Projects(history, self.sandbox, suite.test, suite.setup, suite.python)
+        try_commit = partial(projects.try_commit, timeout=suite.time_limit(self.sandbox))
         progress, valid, bad_commands = ProgressLines(), [], 0
-        for commit, result in in_parallel(miner.try_commit, candidates):
+        for commit, (dependencies, result) in in_parallel(try_commit, candidates):
             name = candidates[commit]
             valid.append(isinstance(result, ValidCommit))
             if isinstance(result, Rejected):
                 self.left_out[name] = result.reason
-                if result.error or result.bad_command:
-                    self._errors[name] = result
+                self._rejected[name] = result
                 bad_commands = bad_commands + 1 if result.bad_command else 0
                 if not any(valid) and bad_commands == min(MAX_BAD_COMMANDS, len(candidates)):
                     raise NoTasks(self.why_none(), self.left_out)
@@ -198,11 +193,11 @@ class _Search:
                 self.left_out[name] = "another commit makes the same change"
             else:
                 self._solutions.add(result.solution)
-                yield result
+                yield dependencies, result
             tried = f"tried {len(valid)} of {len(candidates)} commits"
             progress.show(f"{repository.name}: {tried}, and {sum(valid)} are valid")
         older_half = valid[len(valid) // 2 :]  # the likest to those beyond
-        self._searched.append((miner.history, fmean(older_half or [0])))
+        self._searched.append((history, fmean(older_half or [0])))
         if repository.is_shallow and any(valid):
             notify(f"Warning: {_unshallow(repository)}")
 

@@ -43,7 +43,7 @@ class CodingSuite(Suite):
     input_budget: PositiveInt | None = 32_000
     repo: tuple[Path, ...] | Path | None = None
     commit: str | None = None  # the newest commit of `repo` that is used. None: HEAD, as the run began
-    test: Annotated[str, Field(pattern=r"\S")] = "pytest -q {tests}"
+    test: Annotated[str, Field(pattern=r"\S")] | None = None  # None: as the project's own files say
     setup: str | None = None  # installs what the tests need. It runs once, with the network
     python: str | None = None  # the virtual environment's version
     timeout: PositiveFloat = 60.0  # seconds, for one run of the tests

@@ -177,8 +177,9 @@ def test_a_later_request_names_the_files_that_differ_from_how_the_agent_left_the
 
 @sandboxed
 def test_an_outside_agent_is_told_the_same_and_its_trials_replay(cli, server, repo):
-    server.script = following(["echo x > other.sh"], ["true"])
+    server.script = following(*2 * [["echo x > other.sh"], ["true"]])
     run = "run", *server.overrides(), *tiny_agent(), *words(repo), "tasks.limit=1", "trials=2", "out=out"
+    run += ("concurrency=1",)
     assert cli(*run)[0] == 0
     assert sum("Changed: other.sh" in json.dumps(request) for request in server.requests) == 4
     assert cli(*run, "tasks.timeout=61")[0] == 0 and len(server.requests) == 8  # only graded again
