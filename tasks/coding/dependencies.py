@@ -143,7 +143,7 @@ class Dependencies:
     def _set_up(self, command: str, folder: Path) -> None:
         if self.project is None or not self.project.path.is_dir():
             raise BadInput("tasks.setup has not run on this machine: run `context-trials check` here first")
-        notify(f"Running tasks.setup once, with the network: {command}")
+        notify("Running tasks.setup once, with the network.")
         # Beside `folder`, so that what is kept can be renamed, and not in it, where setup could swap it.
         with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
             copy = Path(temporary)
@@ -151,7 +151,9 @@ class Dependencies:
             given = {path.name for path in copy.iterdir()}
             freeze(copy)
             OwnRepository(copy / ".git", copy)("tag", "--", self.tag or "0.0.0")
-            self._install(f"{command}\n{self.after_setup or ''}".strip(), copy, folder)
+            self._install(command, copy, folder)
+            if self.after_setup:
+                self._install(self.after_setup, copy, folder)
             remove_installed_project(copy, folder, self.project)
             _keep_version_files(self.project, copy, folder / "generated")
             made = sorted({path.name for path in copy.iterdir()} - given - {".git"})

@@ -177,8 +177,10 @@ class Projects:
         requirements, locked = PYTEST if needs_pytest else (), None
         # A Python project may have nothing to install, or an environment that the user has made for it.
         if setup is None and (kind.program or (declared.arguments and not has_own_tools(self.sandbox))):
-            arguments = dict.fromkeys(["pytest"] if needs_pytest else []).keys() - set(declared.arguments)
-            setup = kind.setup.replace("{arguments}", shlex.join([*declared.arguments, *arguments]))
+            arguments = list(declared.arguments)
+            if needs_pytest and "pytest" not in arguments:
+                arguments.append("pytest")
+            setup = kind.setup.replace("{arguments}", shlex.join(arguments))
             setup = setup.replace("{version}", recipe.version)
             requirements, locked = tuple(kind.requirements), declared.locked or None
         folder, python = self.history.folder(recipe.sha), self.python or declared.python
@@ -209,13 +211,13 @@ class Projects:
             dependencies, name = self._plan(recipe), self.history.repository.name
             if recipe is not self._newest:
                 name += f" as of {recipe.sha[:10]}"
-            setup = f"tasks.setup={shlex.quote(dependencies.setup)} " if dependencies.setup else ""
-            notify(f"{name} ({recipe.kind.name}): {setup}tasks.test={shlex.quote(recipe.runner.command)}")
+            setup = f"tasks.setup is `{dependencies.setup}`, and " if dependencies.setup else ""
+            notify(f"{name} ({recipe.kind.name}): {setup}tasks.test is `{recipe.runner.command}`.")
             try:
                 dependencies.build()
             except BadInput as error:
                 if recipe is self._newest:
-                    raise BadInput(f"{error} To install {name} another way, set tasks.setup.") from None
+                    raise BadInput(f"{str(error).rstrip('.')}. To install {name} another way, set tasks.setup.") from None
                 notify(f"Warning: {name}: {error}")
                 self._built[recipe.sha] = None
             else:
