@@ -41,7 +41,7 @@ MANIFEST = re.compile(
 )
 # A build writes these beside the code, from the version in git's tags. They hold nothing else.
 _VERSION_FILES = ("_version.py", "version.py", "__version__.py")
-# Test runners write in these folders of node_modules, which is read-only.
+# In node_modules. A build may have left the project's code in them.
 _NODE_CACHES = (".cache", ".vite", ".vite-temp")
 _LITTER = re.compile(r"^\.|lock|\.egg-info$")  # what installers leave, which no test misses
 _VARIABLES = 'PYTHONPATH="$PWD/src:$PWD" PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0'
@@ -162,8 +162,9 @@ class Dependencies:
                 (copy / name).rename(folder / name)
         if (modules := folder / "node_modules").is_dir() and not modules.is_symlink():
             for name in _NODE_CACHES:
-                remove_path(modules / name)  # a build may have left the project's code in it
-                (modules / name).symlink_to("/tmp")
+                remove_path(modules / name)
+            if (modules / "vitest").exists():  # it compiles its config here, and node_modules is read-only
+                (modules / ".vite-temp").symlink_to("/tmp")
         if dropped := [name for name in made if name not in DEPENDENCY_FOLDERS and not _LITTER.search(name)]:
             notify(
                 f"tasks.setup also made {first_few(dropped)}. That is not kept, since it may hold the "

@@ -98,6 +98,7 @@ class Projects:
     setup: str | None = None
     python: str | None = None
     _built: dict[str, Dependencies | None] = field(default_factory=dict)  # by commit. None: it failed
+    _failure: BadInput | None = None  # of the newest commit's install, which no other thread need repeat
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @cached_property
@@ -206,6 +207,8 @@ class Projects:
     def _build(self, recipe: Recipe) -> Dependencies | None:
         """Only the newest commit's install must work. An older one may ask for what no longer exists."""
         with self._lock:
+            if self._failure:
+                raise self._failure
             if recipe.sha in self._built:
                 return self._built[recipe.sha]
             dependencies, name = self._plan(recipe), self.history.repository.name
@@ -217,7 +220,10 @@ class Projects:
                 dependencies.build()
             except BadInput as error:
                 if recipe is self._newest:
-                    raise BadInput(f"{str(error).rstrip('.')}. To install {name} another way, set tasks.setup.") from None
+                    self._failure = BadInput(
+                        f"{str(error).rstrip('.')}. To install {name} another way, set tasks.setup."
+                    )
+                    raise self._failure from None
                 notify(f"Warning: {name}: {error}")
                 self._built[recipe.sha] = None
             else:
