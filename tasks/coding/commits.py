@@ -113,10 +113,6 @@ class _Search:
 
     def sessions_of(self, history: History) -> Iterator[CodingSession]:
         suite = self.suite
-<<<<<<< HEAD
-=======
-        projects = Projects(history, self.sandbox, suite.test, suite.setup, suite.python)
->>>>>>> 15a8784 (Mine commits with the install and runner that the project's files name)
         pools: dict[str, tuple[Dependencies, Pool]] = {}  # a session has one set of dependencies
 
         def new_sessions(finished: bool) -> Iterator[CodingSession]:
@@ -126,16 +122,9 @@ class _Search:
                     self._places[name] = history, needs, pool, number
                     yield self.session(name, 0)
 
-<<<<<<< HEAD
         for dependencies, valid in self._valid_commits(history):
             empty = dependencies, Pool(suite.steps, suite.seed)
             _, pool = pools.setdefault(fingerprint(dependencies), empty)
-=======
-        for dependencies, valid in self._valid_commits(projects):
-            _, pool = pools.setdefault(
-                fingerprint(dependencies), (dependencies, Pool(suite.steps, suite.seed))
-            )
->>>>>>> 15a8784 (Mine commits with the install and runner that the project's files name)
             pool.commits.append(valid)
             yield from new_sessions(finished=False)
         yield from new_sessions(finished=True)
@@ -179,28 +168,17 @@ class _Search:
             elif not history.repository.is_shallow:
                 yield f"{name} has no older commits."
 
-<<<<<<< HEAD
     def _valid_commits(self, history: History) -> Iterator[tuple[Dependencies, ValidCommit]]:
         """Newest first."""
         suite, repository, candidates = self.suite, history.repository, {}
         for commit in history.commits(suite.history):
-=======
-    def _valid_commits(self, projects: Projects) -> Iterator[tuple[Dependencies, ValidCommit]]:
-        """Newest first."""
-        repository, candidates = projects.history.repository, {}
-        for commit in projects.history.commits(self.suite.history):
->>>>>>> 15a8784 (Mine commits with the install and runner that the project's files name)
             name = f"{repository.name} {commit.sha[:10]}"
             if reason := why_not_a_candidate(commit):
                 self.left_out[name] = reason
             else:
                 candidates[commit] = name
-<<<<<<< HEAD
         projects = Projects(history, self.sandbox, suite.test, suite.setup, suite.python)
         try_commit = partial(projects.try_commit, timeout=suite.time_limit(self.sandbox))
-=======
-        try_commit = partial(projects.try_commit, timeout=self.suite.time_limit(self.sandbox))
->>>>>>> 15a8784 (Mine commits with the install and runner that the project's files name)
         progress, valid, bad_commands = ProgressLines(), [], 0
         for commit, (dependencies, result) in in_parallel(try_commit, candidates):
             name = candidates[commit]
@@ -219,11 +197,7 @@ class _Search:
             tried = f"tried {len(valid)} of {len(candidates)} commits"
             progress.show(f"{repository.name}: {tried}, and {sum(valid)} are valid")
         older_half = valid[len(valid) // 2 :]  # the likest to those beyond
-<<<<<<< HEAD
         self._searched.append((history, fmean(older_half or [0])))
-=======
-        self._searched.append((projects.history, fmean(older_half or [0])))
->>>>>>> 15a8784 (Mine commits with the install and runner that the project's files name)
         if repository.is_shallow and any(valid):
             notify(f"Warning: {_unshallow(repository)}")
 
