@@ -24,7 +24,6 @@ from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.layout import SessionLayout
 from context_trials.tasks.coding.mutations import Kind, Mutation
 from context_trials.tasks.coding.planting import Bug, BugPlanter
-from context_trials.tasks.coding.pytest_run import command_for, files_of
 from context_trials.tasks.coding.suite import CodingSession, CodingSuite, LeftOut, taking_turns
 from context_trials.tasks.git_history import Repository
 from context_trials.tasks.python_packages import source_release
@@ -146,10 +145,10 @@ class Bugs(CodingSuite):
         for number, bugs in enumerate(planter.groups(self.steps, kinds, self.seed, left_out), 1):
             steps: list[tuple[Step, Tests]] = []
             for bug in bugs:
-                prompt = self._request(bug)
+                tests = planter.tests(bug, bugs)
+                prompt = self._request(bug, tests)
                 if not steps:
                     prompt = f"{OPENING.format(name=planter.name)}\n\n{prompt}"
-                tests = Tests(self.test, self.timeout, tuple(planter.required(bug, bugs)))
                 steps.append((Step(prompt, solution=_undoing(bug.mutation)), tests))
             layout = SessionLayout(
                 repo=planter.folder,
@@ -159,14 +158,14 @@ class Bugs(CodingSuite):
             )
             yield CodingSession(f"{planter.name}-{number}", planter.name, layout, steps)
 
-    def _request(self, bug: Bug) -> str:
+    def _request(self, bug: Bug, tests: Tests) -> str:
         lines = ["Find and fix the bug that makes these tests fail:"]
         lines += [f"- {test[:TEST_ID_CHARS]}" for test in sorted(bug.failing)]
         if self.reveal == "file":
             lines.append(f"It is in {bug.mutation.path}.")
         elif self.reveal == "function":
             lines.append(f"It is in {bug.mutation.function}(), in {bug.mutation.path}.")
-        lines.append(f"Run them with: {command_for(self.test, files_of(bug.failing))}")
+        lines.append(f"Run them with: {tests.runner.command_for(tests.own_files)}")
         return "\n".join(lines)
 
 

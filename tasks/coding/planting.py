@@ -12,19 +12,26 @@ from context_trials.harness.core.errors import BadInput
 from context_trials.harness.core.files.folder import Folder
 from context_trials.harness.core.notices import ProgressLines
 from context_trials.harness.core.settings import digest
-from context_trials.harness.core.testing_files import is_protected
+from context_trials.harness.core.testing_files import protected_among
 from context_trials.harness.core.workspace import Sandbox
 from context_trials.harness.core.workspace_state import File, Tree, read_tree
 from context_trials.tasks.coding.dependencies import Dependencies
+from context_trials.tasks.coding.grader import Tests
 from context_trials.tasks.coding.layout import clean_workspace
+from context_trials.tasks.coding.mining import HANG_MARGIN
 from context_trials.tasks.coding.mutations import Kind, Mutation, mutations_of
-from context_trials.tasks.coding.pytest_run import PytestRun, cannot_start, command_for, files_of, run_pytest
+from context_trials.tasks.coding.pytest_run import PytestRun, cannot_start, run_pytest
+from context_trials.tasks.coding.runners import Runner, files_of, steady_ids
 from context_trials.tasks.coding.suite import LeftOut, in_parallel, remembered
 
 # A line that more tests run is slow to try, and its bug would overlap with most others.
 MAX_COVERING_TESTS = 100
 MAX_FAILING_TESTS = 20
 COVERAGE_SLOWDOWN = 10  # how much longer than `timeout` the one traced run may take
+
+
+class _Busy(Exception):
+    """The tests ran out of time, and the machine may be to blame. That is not cached."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +78,23 @@ class BugPlanter:
             files[mutation.path] = replace(file, data=mutation.apply(file.data))
         return files
 
-    def required(self, bug: Bug, group: Sequence[Bug]) -> list[str]:
-        """The tests that pass once it is fixed: all in its tests' files, but for those of the other bugs."""
-        files = set(files_of(bug.failing))
-        of_others = {test for other in group if other is not bug for test in other.failing}
-        in_files = (test for test in self._baseline["lines"] if test.partition("::")[0] in files)
-        return sorted(test for test in in_files if test not in of_others)
+    def tests(self, bug: Bug, group: Sequence[Bug]) -> Tests:
+        required = self._required(bug, group)
+        kept = steady_ids(required - bug.failing)
+        return Tests(
+            Runner.named("pytest", self.test),
+            self.timeout,
+            own_files=tuple(files_of(bug.failing)),
+            fixed=tuple(sorted(steady_ids(required) - kept)),
+            kept=tuple(sorted(kept)),
+            test_files=tuple(files_of(self._baseline["lines"])),
+        )
+
+    def _required(self, bug: Bug, group: Sequence[Bug]) -> set[str]:
+        """The tests that pass once it is fixed: all but those of the other bugs."""
+        return set(self._baseline["lines"]).difference(
+            *(other.failing for other in group if other is not bug)
+        )
 
     def _bugs(self, kinds: Collection[Kind], seed: int, left_out: LeftOut) -> Iterator[Bug]:
         candidates = self._candidates(kinds, seed)
@@ -123,24 +141,42 @@ class BugPlanter:
         def is_as_expected(fixed: Bug | None) -> bool:
             mutations = [bug.mutation for bug in group if bug is not fixed]
             if fixed:
-                return self._failing(mutations, self.required(fixed, group)) == frozenset()
-            tests = {test for bug in group for test in self.required(bug, group)}
+                return self._failing(mutations, self._required(fixed, group)) == frozenset()
+            tests = self._baseline["lines"]
             return self._failing(mutations, tests) == frozenset().union(*(bug.failing for bug in group))
 
         return all(result for _, result in in_parallel(is_as_expected, [None, *group]))
 
     def _failing(self, mutations: Sequence[Mutation], tests: Collection[str]) -> frozenset[str] | None:
-        """None if pytest did not finish."""
+        """Those that fail twice, since once may be chance. None if pytest did not finish."""
 
         def find() -> list[str] | None:
             # A limit on processor time ends an endless loop soon, however busy the machine is. It is a soft
             # limit, since the hard one sends SIGKILL, which would look like a machine short of memory.
             limits = f"ulimit -c 0; ulimit -S -t {self._baseline['cpu_limit']}; ulimit -d 2000000"
-            run = self._run({**self._clean, **self.planted(mutations)}, f"{limits}; {self.test}", tests)
-            return sorted(set(tests) - run.passed) if run.finished else None
+            tree, failing = {**self._clean, **self.planted(mutations)}, set(tests)
+            for _ in range(2):
+                run = self._run(tree, f"{limits}; {self.test}", failing)
+                if run.output.killed:
+                    self._check_speed(failing)
+                    run = self._run(tree, f"{limits}; {self.test}", failing)
+                if not run.finished:
+                    return None
+                if not (failing := failing - run.passed):
+                    break
+            return sorted(failing)
 
-        failing = self._remembered(find, mutations, sorted(tests))
+        try:
+            failing = self._remembered(find, mutations, sorted(tests), "twice")
+        except _Busy:
+            return None
         return None if failing is None else frozenset(failing)
+
+    def _check_speed(self, tests: Collection[str]) -> None:
+        started = time.monotonic()
+        self._run(self._clean, self.test, tests)
+        if (time.monotonic() - started) * HANG_MARGIN > self.timeout:
+            raise _Busy
 
     @cached_property
     def _clean(self) -> Tree:
@@ -158,12 +194,12 @@ class BugPlanter:
 
     @cached_property
     def _baseline(self) -> Any:
-        return self._remembered(self._measure_baseline)
+        return self._remembered(self._measure_baseline, "by report")
 
     def _measure_baseline(self) -> dict[str, object]:
         """The lines that each test runs, for the tests that pass twice on the clean code."""
         self.dependencies.build()
-        command, started = command_for(self.test, []), time.monotonic()
+        command, started = Runner.named("pytest", self.test).command_for([]), time.monotonic()
         plain = self._run(self._clean, self.test, None)
         seconds = time.monotonic() - started
         if plain.output.killed:
@@ -175,13 +211,11 @@ class BugPlanter:
             raise BadInput(f"{cannot_start(command, plain.output.text)}. To plant bugs, it must run pytest")
         with clean_workspace(self._clean, self.dependencies, self.sandbox) as workspace:
             traced = run_pytest(workspace, self.test, None, self.timeout * COVERAGE_SLOWDOWN, coverage=True)
-        source = {
-            name for name, file in self._clean.items() if file.kind != "link" and not is_protected(name)
-        }
+        protected = protected_among(self._clean, files_of(plain.passed))
+        source = {name for name, file in self._clean.items() if file.kind != "link" and name not in protected}
         lines = {
             test: {path: numbers for path, numbers in traced.lines[test].items() if path in source}
             for test in sorted(plain.passed & traced.passed)
-            if is_protected(test.partition("::")[0])  # an agent could edit a doctest in the source
         }
         if not any(lines.values()):
             ending = " ".join(plain.output.text.split())[-300:]

@@ -1,11 +1,12 @@
 """A pytest plugin. It is copied into the sandbox and runs there, so it uses only the standard library.
 
-With TEST_ORDER_FILE it runs the tests that this file lists, and writes their outcomes to TEST_RESULT_FILE.
+It adds the result of each test to TEST_EVENTS. With TEST_ORDER_FILE it runs only the tests that this lists.
 With FILLER_LINES it prints a log of that many lines before the tests.
 """
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import random
@@ -14,14 +15,25 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = f"{Path.cwd()}/"
-_order_file = os.environ.pop("TEST_ORDER_FILE", None)  # a pytest that a test starts must not see it
+# A pytest that a test starts must not see these.
+_events_file, _order_file = os.environ.pop("TEST_EVENTS", None), os.environ.pop("TEST_ORDER_FILE", None)
+_events = Path(_events_file or os.devnull).open("a", buffering=1)  # noqa: SIM115
+atexit.register(_events.close)
 _order = json.loads(Path(_order_file).read_text()) if _order_file else {}
-_outcomes: dict[str, str] = {}
-_lines: dict[str, dict[str, list[int]]] = {}  # by test and by file: the lines that ran
+_passed: dict[str, bool] = {}
+_in_source: set[str] = set()  # doctests and the checks of linters, which do not make a file a test file
 _running: dict[str, set[int]] = {}
 
 
+def pytest_configure(config: Any) -> None:
+    if _events_file:
+        config.option.maxfail = 0
+
+
 def pytest_collection_modifyitems(items: list[Any]) -> None:
+    _in_source.update(
+        item.nodeid for item in items if ".py::" in item.nodeid and not hasattr(item, "function")
+    )
     if _order.get("tests") is not None:
         wanted = set(_order["tests"])
         items[:] = [item for item in items if item.nodeid in wanted]
@@ -42,22 +54,24 @@ def pytest_runtest_logstart() -> None:
         sys.settrace(_trace_call)
 
 
-def pytest_runtest_logfinish(nodeid: str) -> None:
+def pytest_runtest_logfinish(nodeid: str, location: tuple[str, int, str]) -> None:
     if _order.get("coverage"):
         sys.settrace(None)
-        _lines[nodeid] = {path.removeprefix(_ROOT): sorted(lines) for path, lines in _running.items()}
+    lines = {path[len(_ROOT) :]: sorted(lines) for path, lines in _running.items()}
+    if nodeid not in _in_source and not location[2].startswith("[doctest]"):
+        passed = _passed.pop(nodeid, None)  # None: it was skipped
+        _events.write(json.dumps({"test": nodeid, "passed": passed, "lines": lines}) + "\n")
 
 
 def pytest_runtest_logreport(report: Any) -> None:
     if report.failed:
-        _outcomes[report.nodeid] = "failed"
+        _passed[report.nodeid] = False
     elif report.when == "call" and report.passed and not hasattr(report, "wasxfail"):
-        _outcomes.setdefault(report.nodeid, "passed")
+        _passed.setdefault(report.nodeid, True)
 
 
 def pytest_sessionfinish() -> None:
-    if _order:
-        Path(os.environ["TEST_RESULT_FILE"]).write_text(json.dumps({"outcomes": _outcomes, "lines": _lines}))
+    _events.write(json.dumps({"finished": True}) + "\n")
 
 
 def _trace_call(frame: Any, event: str, argument: object) -> Any:
