@@ -17,7 +17,7 @@ from context_trials.harness.core.workspace_state import (
     scan,
     write_tree,
 )
-from context_trials.tasks.coding import pytest_run
+from context_trials.tasks.coding import pytest_run, runners
 from context_trials.tasks.coding.changed_files import describe_move
 from context_trials.tasks.coding.dependencies import Dependencies
 from context_trials.tasks.coding.installed_copies import package_names, system_copies
@@ -56,7 +56,7 @@ class SessionLayout(Layout):
     def fill(self, workspace: Workspace) -> None:
         self._check_out(self.start_of(0), workspace.root)
         if self.filler_lines:
-            pytest_run.install_plugin(workspace)
+            runners.install_plugins(workspace)
 
     def begin_step(self, workspace: Workspace, step: int) -> str:
         if not 0 < step < len(self.starts):

@@ -42,7 +42,8 @@ _PASS_BEFORE = "its tests already pass before it"
 _FLAKY = "its tests are flaky: two runs of the same code disagreed"
 _NO_REPORT = (
     "the test command `{}` reports no test's result, and an exit status is too easy to fake. In tasks.test, "
-    "name the runner itself, or have it write JUnit XML to the file $TEST_REPORT"
+    "name the runner itself, or have it write JUnit XML to the file $TEST_REPORT. A test that is a shell "
+    "script must run to its last line"
 )
 
 
@@ -181,7 +182,7 @@ class CommitMiner:
         whole = self._run(solved, (), known, min(self.timeout * WHOLE_SUITE, self.sandbox.check_timeout))
         if whole.output.killed:
             raise _InDoubt(_too_slow(whole.output))
-        if not whole.passed:
+        if not whole.passed and not whole.files & after.files:
             return self._failure(command, whole, "its tests cannot be run together with all the others")
         # Of the commit's own files, a test that passed only one of its two runs is flaky.
         twice = after.files & whole.files
@@ -207,7 +208,7 @@ class CommitMiner:
         output = results.output
         if _did_not_start(output):
             raise _InDoubt(cannot_start(command, output.text), _telling_line(output))
-        if output.status == 0 and not results.files and self.runner.name == "other":
+        if output.status == 0 and not results.passed and self.runner.name == "other":
             raise _InDoubt(_NO_REPORT.format(command))
         return {"reason": f"{reason}: {_telling_line(output)}", "error": _telling_line(output)}
 

@@ -138,8 +138,11 @@ class Runner:
 
     def _each_script(self, workspace: Workspace, scripts: Sequence[str]) -> str:
         """A shell script is one test. It passes if it reaches its last line, and that line succeeds."""
-        for name in scripts:
-            event = shlex.quote(json.dumps({"test": f"{name}::script", "passed": True}))
+        tests = {name: f"{name}::script" for name in scripts}
+        started = (json.dumps({"test": test, "passed": False}) + "\n" for test in tests.values())
+        (workspace.scratch / "events.jsonl").write_text("".join(started))
+        for name, test in tests.items():
+            event = shlex.quote(json.dumps({"test": test, "passed": True}))
             ending = f"\n[ $? = 0 ] && printf '%s\\n' {event} >> \"$TEST_EVENTS\"\n"
             workspace.write(name, workspace.resolve(name).read_bytes() + ending.encode())
         return "\n".join(dict.fromkeys(f"({self.command_for([name])}\n)" for name in scripts))
