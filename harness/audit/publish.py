@@ -1,9 +1,12 @@
 """Check a run, give it a folder among the results, and keep the leaderboard of all that are published."""
 
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -39,6 +42,7 @@ REAL_MODELS = {
     *(f"{kind.__module__}.{kind.__name__}" for kind in (ApiModel, LocalModel)),
 }
 _NAME = re.compile(r"(?!scratch$|leaderboard\.csv$)[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+_CANARY = re.compile(rb"canary GUID [0-9a-f]{8}-", re.IGNORECASE)
 Rows = list[dict[str, str]]
 
 
@@ -118,6 +122,7 @@ def _refuse_links(study: Path, itself: bool = False) -> None:
 
 
 def _check_publishable(folder: RunFolder) -> None:
+    _refuse_canaries(folder)
     episodes = read_episodes(folder)
     for study in folder.manifest.studies:
         if str(study.config.get("model", {}).get("_target_")) not in REAL_MODELS:
@@ -129,6 +134,20 @@ def _check_publishable(folder: RunFolder) -> None:
         raise Mismatch(f"{missing:,} of {planned:,} episodes are unfinished or in error: run it again first")
     if failed := int((named_probes(episodes, [folder])["outcome"] == "error").sum()):
         raise Mismatch(f"{failed:,} probes ended in error: run it again first")
+
+
+def _refuse_canaries(folder: RunFolder) -> None:
+    """A benchmark marks its text with a canary to keep it out of training data, and a run holds that text."""
+    advice = "so its text must not be spread. Share the report's figures and tables, and not the folder"
+    for study in folder.manifest.studies:
+        if "canary" in study.config.get("selection", {}):
+            raise Mismatch(f"{study.suite} carries a canary, {advice}")
+    for file in filter(Path.is_file, folder.path.rglob("*")):
+        data = file.read_bytes()
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error):  # only journals and their texts are packed
+            data = gzip.decompress(data)
+        if _CANARY.search(data):
+            raise Mismatch(f"{file} holds a benchmark's canary, {advice}")
 
 
 def _check_against_published(rows: Rows, name: str, listed: Mapping[str, Rows]) -> None:

@@ -135,6 +135,14 @@ def test_a_seed_that_was_tuned_on_is_refused(cli, run):
     assert refused(cli, "tuned with tasks.seed=102")
 
 
+def test_a_run_that_holds_any_benchmarks_canary_is_refused(cli, server):
+    Path("tasks.jsonl").write_text(
+        '{"id": "a", "prompt": "made-up-canary GUID 00000000-0000", "expect": "b"}'
+    )
+    assert cli("run", *server.overrides(), "tasks=file", "tasks.path=tasks.jsonl", "out=mine")[0] == 0
+    assert refused(cli, "holds a benchmark's canary")
+
+
 def test_an_unfinished_run_is_refused(cli, run, server):
     server.script = [Fail(400), *server.script]
     assert run("mine") == 1 and refused(cli, "1 of 2 episodes are unfinished")
