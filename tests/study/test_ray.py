@@ -46,5 +46,10 @@ def test_two_nodes_with_one_killed_give_the_tables_of_the_local_executor(tmp_pat
     assert seen["stopped"] == [["none", "20"], ["prune", "20"]] and seen["stopped_episodes"] == 40
 
 
+@pytest.mark.slow
+def test_each_trial_of_commits_runs_its_own_sessions(tmp_path):
+    assert run_isolated("ray_sessions.py", tmp_path) == {"told": 4, "distinct": 4}
+
+
 def test_ray_is_installed_only_when_it_is_asked_for(cli):
     assert cli("run", "--show-extras", "model=openai", "executor=ray")[1].split() == ["ray"]
