@@ -169,7 +169,7 @@ class Projects:
         declared = _READERS[kind.reads](files) if kind.reads else _whole_files(kind, files)
         runner = Runner.named(declared.runner or kind.runners[0], declared.command)
         if self.test:
-            runner = Runner.of(self.test)
+            runner = Runner.of(self.test, otherwise=runner.name if declared.command else None)
         return Recipe(sha, kind, kind.version_in(files), declared, runner)
 
     def _plan(self, recipe: Recipe) -> Dependencies:
