@@ -86,7 +86,7 @@ class SessionLayout(Layout):
             name
             for name, status in scan(workspace.root, _NOT_WORK).items()
             if name.partition("/")[0] not in (*linked, *_NOT_WORK)
-            and (name in given or status.st_size <= MAX_NEW_FILE_BYTES)
+            and (name in given or (name not in linked and status.st_size <= MAX_NEW_FILE_BYTES))
             and _is_readable_file(workspace.root / name)
         ]
         return read_tree(workspace.root, sorted(names))
