@@ -153,6 +153,7 @@ def test_only_work_that_passes_the_new_tests_and_the_old_ones_passes(command, la
         {language.source: right, **language.tests("newer", "2")},
         command,
         Bubblewrap() if setup else sandbox,
+        timeout=600,  # the first run compiles
         setup=setup,
     )
     assert step.fault({language.source: right}) == ""

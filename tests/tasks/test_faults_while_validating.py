@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from coding import SOURCE, TESTS, commit, git, make_shop, sandbox_with_pytest, settled, solver
+from coding import SOURCE, TESTS, commit, git, make_shop, running, sandbox_with_pytest, settled
 from scripted import Scripted, play
 
 from context_trials import BadInput
@@ -88,11 +88,13 @@ def test_a_commit_is_valid_once_a_program_that_its_tests_start_is_installed(tmp_
 @pytest.mark.parametrize("output", [NO_SPACE, KILLED])
 def test_a_fault_while_grading_is_not_scored(output, monkeypatch):
     (task,) = settled(shop(), Host()).tasks
+    # Work that is not the very commit, whose result is already known.
+    agent = running({step.prompt: f"{step.solution}; touch mine" for step in task.steps}.get)
     with monkeypatch.context() as patch:
-        break_machine(patch, output, True, hits=lambda command: command.startswith("bash tests/"))
-        row = play(Scripted(solver([task])), task, sandbox=Host()).row
+        break_machine(patch, output, True, hits=lambda command: "(bash tests/" in command)
+        row = play(Scripted(agent), task, sandbox=Host()).row
     assert (row["stop_reason"], row["success"]) == ("error", "")
-    assert play(Scripted(solver([task])), task, sandbox=Host()).row["success"] == "1"
+    assert play(Scripted(agent), task, sandbox=Host()).row["success"] == "1"
 
 
 def test_check_stops_on_a_full_disk_with_one_line(cli, monkeypatch):
