@@ -9,6 +9,7 @@ from context_trials.harness.wire.roles import PartRole
 # Parts that nothing replaces would pile up. Each kind may hold this share of the room that is left.
 SHARES = {"request": 0.25, "loaded": 0.5, "unknown": 0.25}
 CORRECTIONS_SHARE = 0.1  # some agents send a screenshot in the user's name after every result
+ANSWERS_SHARE = 0.1  # for the last replies to finished requests that must stay
 OPENING = Message("user", "[Earlier turns were cut.]")  # a history may not open with a reply
 CUT = "[This output was cut.]"
 BULKY_CHARS = 300  # a result up to this length, such as a stub, is not worth cutting
@@ -29,6 +30,7 @@ class Protection:
     parts: tuple[_Part, ...] = ()  # those that nothing has replaced, the oldest first
     reminders: frozenset[int] = frozenset()
     first_request: int | None = None
+    answers: tuple[tuple[int, int], ...] = ()  # each finished request, and the last reply to it
 
     def with_message(
         self, roles: Sequence[PartRole], transcript: Sequence[Message], requests: Sequence[int]
@@ -50,7 +52,11 @@ class Protection:
                 parts.append(_Part(role, sources, owner, mid_work=reply > (request or 0)))
         is_reminder = transcript[source].role == "user" and source != request
         reminders = self.reminders | {source} if is_reminder else self.reminders
-        return Protection(tuple(parts), reminders, requests[0] if requests else None)
+        answers = self.answers
+        if source == request and reply >= 0 and not transcript[reply].calls:
+            answered = answers[-1][1] if answers else -1
+            answers += tuple((earlier, reply) for earlier in requests if answered < earlier < reply)
+        return Protection(tuple(parts), reminders, requests[0] if requests else None, answers)
 
     def in_force(
         self, pinned: set[int], corrections: Sequence[int], room: int, size: Callable[[int], int]
@@ -82,6 +88,12 @@ class Protection:
                 elif needed <= tokens:
                     kept.update(part.sources)
                     tokens -= needed
+        # A request may stay for the skill or mode that came with it. Alone, it would look unanswered.
+        tokens = ANSWERS_SHARE * (room - sum(map(size, kept)))
+        for request, answer in reversed(self.answers):
+            if request in kept and request not in pinned and answer not in kept and size(answer) <= tokens:
+                kept.add(answer)
+                tokens -= size(answer)
         for part in self.parts:
             if part.role.lasts == "call" and part.owner in kept:
                 kept.update(part.sources)

@@ -106,6 +106,18 @@ def test_plan_mode_stays_with_its_request_until_it_is_left(strategy):
 
 
 @every_strategy
+def test_a_finished_request_that_stays_for_its_skill_keeps_its_answer(strategy):
+    ship = user("<command-message>ship</command-message>", "Base directory for this skill: /ship\n\nTag it.")
+    shipped = {"role": "assistant", "content": "Version 2 is out."}
+    agent = Agent(strategy)
+    agent.send(DONE, ship)
+    agent.work()
+    agent.send(shipped, user("Now the docs."))
+    sent = agent.work()
+    assert sent.index("Tag it.") < sent.index("Version 2 is out.") < sent.index("Now the docs.")
+
+
+@every_strategy
 def test_the_latest_change_of_effort_stays(strategy):
     low, high = (system([], output_config={"effort": level}) for level in ("low", "high"))
     agent = Agent(strategy)
