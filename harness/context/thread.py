@@ -118,10 +118,8 @@ class Thread:
         view = self.context.view
         return replace(view, messages=(*view.messages, *self._unseen(request)))
 
-    def removed(self, request: ClientRequest, view: View) -> int:
-        """The tokens of the client's history that are not in the view."""
-        count = self.context.count
-        return count(*self.context.transcript, *self._unseen(request)) - count(*view.messages)
+    def uncut_history(self, request: ClientRequest) -> tuple[Message, ...]:
+        return (*self.context.transcript, *self._unseen(request))
 
     def write(self, codec: Codec, request: ClientRequest, view: View) -> Json:
         """The body to send. It is `request.body` itself when no strategy has changed anything."""

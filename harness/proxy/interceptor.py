@@ -20,7 +20,7 @@ from typing import Generic, Literal, TypeVar
 from context_trials.harness.context.meter import Blame
 from context_trials.harness.context.thread import Thread
 from context_trials.harness.core.errors import Halt, Overflow, Stop, StrategyError
-from context_trials.harness.core.messages import View
+from context_trials.harness.core.messages import Message, View
 from context_trials.harness.core.model import ModelInfo, Reply
 from context_trials.harness.core.strategy import Context, Strategy
 from context_trials.harness.models.provider import with_advisor_prices
@@ -88,7 +88,7 @@ class Turn(Generic[T]):
     call: ClientCall
     view: View
     body: Json  # the client's own object, if no strategy has changed anything
-    removed: int = 0  # tokens of the client's history that are not sent. Only `serve` counts them
+    uncut: tuple[Message, ...] = ()  # the whole history, if not all is sent. Only `serve` keeps it
     fell_back: bool = False  # the strategy failed
 
     def finish(

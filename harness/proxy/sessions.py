@@ -159,11 +159,13 @@ class ServedSession(ResumableThread):
         reply = turn.finish("turn", "nobody", relayed=replace(reply, message=message))
         self.last_reply, self._calls_charged = reply.message, len(meter.trace.calls)
         just_cut, self._acts_seen = len(meter.trace.acts) > self._acts_seen, len(meter.trace.acts)
-        spending.add(meter.lead, reply.usage, self._uncut.turn(reply.usage, turn.removed, just_cut))
+        # Counted only now: this reply's usage corrects the counter, most of all after a cut or a new model.
+        removed = meter.counter(*turn.uncut) - meter.counter(*turn.view.messages) if turn.uncut else 0
+        spending.add(meter.lead, reply.usage, self._uncut.turn(reply.usage, removed, just_cut))
         self._tidy()
         sent = f"{reply.usage.input:,}"
-        if turn.removed:
-            sent += f" of {reply.usage.input + turn.removed:,}"
+        if removed:
+            sent += f" of {reply.usage.input + removed:,}"
         return f"session {self.number} turn {meter.purposes['turn']}: sent {sent} tokens | {spending}"
 
     def charge_summaries(self, spending: Spending) -> None:
@@ -241,7 +243,7 @@ class Sessions:
                     self.say(f"session {session.number}: {RESTARTED}")
                 turn = self._cut(session, call)
                 if turn.body is not call.request.body:
-                    turn = replace(turn, removed=session.removed(call.request, turn.view))
+                    turn = replace(turn, uncut=session.uncut_history(call.request))
                 session.open_turn = turn
                 while session.meter.warnings:
                     self.say(f"session {session.number}: {session.meter.warnings.pop(0)}")

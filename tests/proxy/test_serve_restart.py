@@ -170,6 +170,20 @@ def test_after_a_change_of_model_and_back_no_history_is_summarised_twice(serve, 
     assert len(sent[0]) == len(sent[1]) and "Summary" in json.dumps(sent[1][-1])
 
 
+def test_a_new_models_first_line_gives_the_uncut_size_in_that_models_tokens(serve, provider):
+    served, items = serve(Sliding()), history("chat", 20)
+    served.post("chat", items, NAMED)
+    count = served.sessions.all[0].meter.counter.model.count
+
+    def size(messages):
+        return round(1.3 * sum(count(message.get("content") or "") + 10 for message in messages))
+
+    provider.script = lambda body: Say(prompt_tokens=size(body["messages"]))
+    served.post("chat", items, NAMED, model="my-other-model")
+    said = re.search(r"sent [\d,]+ of ([\d,]+)", served.lines[-1])[1]
+    assert int(said.replace(",", "")) == pytest.approx(size(items), rel=0.08)
+
+
 def test_the_summary_is_reused_by_a_fork_and_where_thinking_was_dropped(serve, provider):
     served = serve(Compact())
     provider.script = answer
