@@ -79,7 +79,7 @@ def test_a_commit_is_valid_once_a_program_that_its_tests_start_is_installed(tmp_
     suite = shop("linter 2>/dev/null || exit 1; bash {tests}")
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    with pytest.raises(BadInput, match="fail even after it"):
+    with pytest.raises(BadInput, match="exit status 1"):
         settled(suite, Host())
     (tmp_path / "bin/linter").symlink_to(shutil.which("true"))
     assert len(settled(suite, Host()).tasks[0].steps) == 2
