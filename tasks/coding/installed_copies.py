@@ -42,7 +42,8 @@ def package_names(project: Folder) -> tuple[str, ...]:
 
 def system_copies(project: Folder) -> list[Path]:
     """Copies of its modules in the system folders that a sandbox shows. Outer ones come first."""
-    copies, npm_name = [], _npm_name(project.path)
+    npm_name = _npm_name(project.path)
+    copies = []
     for path in _system_modules(tuple(name.rpartition("/")[2] for name in package_names(project))):
         if npm_name and _npm_name(path) == npm_name:  # npm itself brings some 200 packages
             copies.append(path)
@@ -92,7 +93,7 @@ def remove_installed_project(project: Path, installed: Path, source: Folder) -> 
         url = json.loads(origin.read_bytes())["url"]
         if url.startswith((project.resolve().as_uri(), Path(MOUNT).as_uri())):
             _strip_distribution(origin.parent)
-    copies = []
+    copies: list[Path] = []
     # A repository may hold several packages. Those among its tests are made up, and may share a real name.
     for manifest in (source.path / name for name in source.files if not is_test_file(name)):
         if manifest.name == "package.json" and (name := _npm_name(manifest.parent)):

@@ -68,7 +68,7 @@ def read_python(files: Files) -> Declared:
         chosen_lists.insert(0, "requirements.txt")
     packages += _pytest_plugins(files, pyproject)
 
-    arguments = []
+    arguments: list[str] = []
     if "setup.py" in files or ("build-system" in pyproject and poetry.get("package-mode", True)):
         arguments += ["-e", f".[{','.join(chosen_extras)}]" if chosen_extras else "."]
     elif project:  # an application, which may not build as a package
@@ -78,7 +78,7 @@ def read_python(files: Files) -> Declared:
     arguments += [f"--group={name}" for name in chosen_groups]
     arguments += [word for name in chosen_lists for word in ("-r", name)]
 
-    needs = [*project.get("dependencies", ()), *poetry.get("dependencies", ()), *packages]
+    needs: list[str] = [*project.get("dependencies", ()), *poetry.get("dependencies", ()), *packages]
     for chosen, source in ((chosen_extras, extras), (chosen_groups, groups), (chosen_lists, lists)):
         needs += [str(need) for name in chosen for need in source[name]]
     # pytest runs unittest's tests too, so it is the choice unless the project names only unittest.
@@ -194,7 +194,8 @@ def _node_command(script: str) -> str | None:
         rest = words[start + 1 :]
         if "--experimental-vm-modules" in words[:start]:
             variables.append("NODE_OPTIONS=--experimental-vm-modules")
-    options, paths = ["--import", "tsx"] if "tsx" in programs[:1] else [], []
+    options = ["--import", "tsx"] if programs[0] == "tsx" else []
+    paths = []
     for previous, word in zip(["", *rest], rest, strict=False):
         name = word.partition("=")[0]
         if _NODE_OPTION.fullmatch(previous) or _NODE_OPTION.fullmatch(name) or _NODE_FLAG.fullmatch(name):

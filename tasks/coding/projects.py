@@ -175,7 +175,8 @@ class Projects:
     def _plan(self, recipe: Recipe) -> Dependencies:
         kind, declared, setup = recipe.kind, recipe.declared, self.setup
         needs_pytest = recipe.runner.name == "pytest" and "pytest" not in (setup or "")
-        requirements, locked = PYTEST if needs_pytest else (), None
+        requirements: tuple[str, ...] = PYTEST if needs_pytest else ()
+        locked = None
         # A Python project may have nothing to install, or an environment that the user has made for it.
         if setup is None and (kind.program or (declared.arguments and not has_own_tools(self.sandbox))):
             arguments = list(declared.arguments)
