@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 
+from context_trials.harness.analysis.differences import MIN_TASKS
 from context_trials.harness.analysis.intervals import smallest_difference
 from context_trials.harness.config.build import Point, instantiate
 from context_trials.harness.config.sweep import expand
@@ -93,6 +94,8 @@ def _print_verdicts(title: str, selection: Selection, verdicts: list[TaskVerdict
     if selection.supply:
         for line in selection.supply(ENOUGH_STEPS):
             print(printable(line))
+        if len(valid) < MIN_TASKS:
+            print(f"But with under {MIN_TASKS} tasks, no number of trials settles anything: find more first.")
         return
     difference = smallest_difference(DISAGREEMENT**0.5, len(valid))
     if difference < 1:

@@ -71,7 +71,8 @@ def workload(prepared: PreparedTask, settings: EpisodeSettings, count: Counter) 
     prompt = count(outline.system, *outline.tools, *outline.catalogue, *task.rules, *task.documents.values())
     # A subclass fills the workspace in its own way, as from a checkout.
     if task.layout.repo or type(task.layout) is not Layout:
-        each, result = (ISSUE_TURNS, ISSUE_RESULT) if requests == 1 else (SESSION_TURNS, SESSION_RESULT)
+        open_ended = requests == 1 and not task.steps[0].commit
+        each, result = (ISSUE_TURNS, ISSUE_RESULT) if open_ended else (SESSION_TURNS, SESSION_RESULT)
         reason, output = f"{each} turns for each request in a repository", CODING_OUTPUT
         turns, results = each * requests, each * requests * result
     else:

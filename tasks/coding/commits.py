@@ -154,7 +154,7 @@ class _Search:
     def supply(self, steps: int, wanted: int) -> Iterator[str]:
         trials, whole = math.ceil(wanted / steps), len(self._searched) == len(self.suite.paths())
         yield (
-            f"That is {steps:,} graded steps for each arm in a trial. A decision needs about {wanted}: "
+            f"Graded steps in a trial: {steps:,}. A decision needs about {wanted} for each arm, and "
             f"trials={trials} gives {trials * steps:,}."
         )
         if not whole:
@@ -164,7 +164,7 @@ class _Search:
             older = history.commits(2 * looked)[looked:]
             more = round(valid_share * sum(not why_not_a_candidate(commit) for commit in older))
             if older:
-                yield f"{name}: tasks.history={looked + len(older)} would probably add {more} steps."
+                yield f"{name}: tasks.history={looked + len(older)} would probably add {more} more."
             elif not history.repository.is_shallow:
                 yield f"{name} has no older commits."
 
@@ -196,8 +196,8 @@ class _Search:
                 yield dependencies, result
             tried = f"tried {len(valid)} of {len(candidates)} commits"
             progress.show(f"{repository.name}: {tried}, and {sum(valid)} are valid")
-        older_half = valid[len(valid) // 2 :]  # the likest to those beyond
-        self._searched.append((history, fmean(older_half or [0])))
+        # The older half counts twice, since it is more like the commits beyond.
+        self._searched.append((history, fmean([*valid, *valid[len(valid) // 2 :]] or [0])))
         if repository.is_shallow and any(valid):
             notify(f"Warning: {_unshallow(repository)}")
 

@@ -140,8 +140,8 @@ def test_a_folder_of_an_earlier_version_is_not_paid_for_again(repo, monkeypatch)
 @sandboxed
 def test_check_says_what_the_repository_supplies(cli, repo):
     out = cli("check", *words(repo), "tasks.history=2")[1]
-    assert "2 graded steps for each arm in a trial" in out and "trials=100 gives 200" in out
-    assert "tasks.history=4 would probably add 2 steps" in out
+    assert "Graded steps in a trial: 2." in out and "trials=100 gives 200" in out
+    assert "tasks.history=4 would probably add 2 more" in out and "no number of trials" in out
 
 
 @sandboxed
