@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
@@ -34,6 +34,7 @@ _VARIABLES = (
 )
 # Parameters such as the time, an address or a UUID give a test another name on every run.
 _VARYING = re.compile(r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){4,}|0x[0-9a-f]{6,}|\d+([-:/.T ]\d+){2,}|\d{9,}")
+_GO_EVENT = re.compile(r'^\{"(Time|ImportPath)":.*\}\n', re.MULTILINE)
 Outcomes = Iterator[tuple[str, bool]]  # each test's id, and whether it passed
 
 
@@ -97,6 +98,8 @@ class Runner:
             for test, passed in _READERS[self._kind["report"]](workspace, output)
         ]
         passed = steady_ids(test for test, passed in outcomes if passed)
+        if self._kind["report"] == "go":  # for people, who want the text in its JSON
+            output = replace(output, data=_GO_EVENT.sub(_text_of_event, output.text).encode())
         return Results(output, seconds, passed, frozenset(files_of(test for test, _ in outcomes)))
 
     def reporting(self, workspace: Workspace, command: str) -> str:
@@ -221,6 +224,10 @@ def _read_go(workspace: Workspace, output: Output) -> Outcomes:
     for event in _json_lines(output.text, '{"Time":'):
         if "Test" in event and event["Action"] in ("pass", "fail", "skip"):
             yield f"{event['Package']}::{event['Test']}", event["Action"] == "pass"
+
+
+def _text_of_event(line: re.Match[str]) -> str:
+    return "".join(event.get("Output", "") for event in _json_lines(line[0], "{"))
 
 
 def _read_cargo(workspace: Workspace, output: Output) -> Outcomes:

@@ -10,6 +10,7 @@ from coding import commit, git, sandbox_with_pytest, settled
 
 from context_trials.harness.core.process import Output
 from context_trials.harness.core.testing_files import with_tests_restored
+from context_trials.harness.core.workspace import Layout
 from context_trials.harness.core.workspace_state import File, apply_changes
 from context_trials.harness.sandboxes.bubblewrap import Bubblewrap
 from context_trials.harness.sandboxes.host import Host
@@ -277,6 +278,17 @@ def test_a_command_with_no_report_is_told_how_to_give_one():
     case = '<testcase classname="A" name="two">$(grep -q 2 calc.c || echo "<failure/>")</testcase>'
     step = Mined(f'cat > "$TEST_REPORT" <<E\n<testsuite>{case}</testsuite>\nE\ngrep -q 2 calc.c')
     assert step.fault({"calc.c": "2"}) == "" and "two" in step.fault({"calc.c": "3"})
+
+
+def test_gos_report_is_read_and_its_errors_are_shown_as_text(monkeypatch):
+    report = (
+        b'{"ImportPath":"a","Action":"build-output","Output":"a.go:1: unexpected \\u003c\\n"}\n'
+        b'{"Time":"","Action":"pass","Package":"b","Test":"TestB"}\n'
+    )
+    monkeypatch.setattr(Host, "run", lambda *_: Output(report, 1))
+    with Host().open(Layout()) as workspace:
+        results = Runner.named("go").run(workspace, [], [], 60)
+    assert (results.passed, results.output.text) == ({"b::TestB"}, "a.go:1: unexpected <\n")
 
 
 def test_rusts_tests_in_a_source_file_are_restored_too():
