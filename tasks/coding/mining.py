@@ -252,5 +252,6 @@ def _too_slow(output: Output) -> str:
 def _telling_line(output: Output) -> str:
     lines = [line.strip() for line in output.text.splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"\w*Error\b|\berror\b", line)]
+    errors.sort(key=lambda line: "Error: " not in line)  # an exception says more than a heading about it
     telling = errors[0] if errors else " ".join(lines[-1:])
     return telling[:160] or f"exit status {output.status}"
