@@ -12,11 +12,11 @@ from scripted import filler
 from context_trials.harness.cli.serve import _read_settings
 from context_trials.harness.config.build import build_request
 from context_trials.harness.config.sweep import expand
-from context_trials.harness.core.settings import fingerprint
 from context_trials.harness.proxy.sessions import Sessions
 from context_trials.harness.proxy.vendors import origin_for
 from context_trials.harness.report.shipping import how_to_ship
 from context_trials.harness.store.folder import RunFolder
+from context_trials.harness.store.migration import recorded_versions
 from context_trials.harness.store.schema import StudyRecord, dump, load
 from context_trials.harness.study.identity import Identities
 from context_trials.harness.study.plan import make_plans
@@ -105,7 +105,7 @@ def test_the_command_names_a_set_of_prompts_and_a_helper_by_their_names():
 def test_an_arm_of_an_earlier_release_is_shipped_with_the_prompts_that_it_had():
     (study,) = RunFolder(Path(__file__).parents[1] / "formats/1").studies
     command = how_to_ship("compact", "compact", 1100, study)[1].replace("URL", "http://127.0.0.1:1")
-    assert tuple(map(fingerprint, served(command)[0])) == study.arms["compact"].stack
+    assert recorded_versions(served(command)[0], study.arms["compact"]) == [1]
 
 
 def test_a_secret_setting_is_left_for_the_user_to_fill_in():
@@ -140,6 +140,8 @@ def test_the_report_names_no_upstream_for_an_agent_of_another_vendor():
 @pytest.mark.parametrize("strategy", [*(f"{name}+compact" for name in FOR_PYTHON), "lazy-load+prune+handoff"])
 def test_the_python_builds_the_arm_and_runs_through_its_summaries(server, strategy):
     model = [*server.overrides(), "model.api_key=null"]
+    if "prune" in strategy:
+        model.append("strategy.upto=outputs")  # or it leaves nothing to summarise
     stack, _, code = shipped(*model, f"strategy={strategy}", "strategy.length=0.1", "window=3000")
     names = {"your_tools": TOOLS["chat"], "your_run_child": lambda messages, tools: "Done."}
     exec(code, names)
