@@ -99,7 +99,7 @@ class CommitMiner:
             return Rejected(str(doubt.args[0]), True, *doubt.args[1:])
         if "reason" in found:
             return Rejected(**found)
-        facts = {
+        facts: dict[str, Any] = {
             name: tuple(fact) if isinstance(fact, list) else fact for name, fact in found["tests"].items()
         }
         tests = Tests(self.runner, self.timeout, **facts)

@@ -8,7 +8,7 @@ import unittest
 _stop_test, _add_success = unittest.TextTestResult.stopTest, unittest.TextTestResult.addSuccess
 _events = os.environ.get("TEST_EVENTS", os.devnull)  # read now, since a test may clear the environment
 _open = open  # or mock this
-_passed = set()
+_passed: set[int] = set()
 
 
 def add_success(result: unittest.TextTestResult, test: unittest.TestCase) -> None:

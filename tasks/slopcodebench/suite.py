@@ -113,8 +113,6 @@ class SlopCodeBench(Suite):
                 self.python,
                 problem.requirements(),
             )
-            if "reason" in found:
-                raise BadInput(found["reason"])
             unreliable.update(found["flaky"])
             dropped.update(found["failed"], found["flaky"])
             grader = CheckpointGrader(number, tests, tuple(sorted(set(found["passed"]) - unreliable)))
@@ -129,7 +127,10 @@ class SlopCodeBench(Suite):
 def _validate(
     name: str, tests: CheckpointTests, before: Tree, solution: Tree, layout: ProblemLayout, sandbox: Sandbox
 ) -> dict[str, Any]:
-    """Each test runs twice at the checkpoint that adds it, to find those that are flaky."""
+    """Each test runs twice at the checkpoint that adds it, to find those that are flaky.
+
+    A rejection is raised, and so not cached: each test has a time limit, which a busy machine can miss.
+    """
     notify(f"Testing the reference solution of {name}, {tests.checkpoint}")
     only_new = replace(tests, covered=(tests.checkpoint,))
     first = tests.run(solution, layout, sandbox)
@@ -143,11 +144,11 @@ def _validate(
         reliable &= only_new.run(solution, layout, sandbox).passed
     if not new or len(reliable) < (1 - MAX_DROPPED) * len(new):
         counts = f"{tests.checkpoint} passes {len(reliable)} of its {len(new)} tests"
-        return {"reason": f"a reference solution fails here: {counts}. {' '.join(first.output.split())}"}
+        raise BadInput(f"a reference solution fails here: {counts}. {' '.join(first.output.split())}")
     # One failure is enough, but it must not be that of a test which is left out of the grade.
     earlier = only_new.run(before, layout, sandbox, f"--maxfail={len(new - reliable) + 1}")
     if reliable <= earlier.passed:
-        return {"reason": f"a checkpoint passes before any work is done: {tests.checkpoint}"}
+        raise BadInput(f"a checkpoint passes before any work is done: {tests.checkpoint}")
     flaky = (new & first.passed) - reliable
     return {"passed": sorted(first.passed), "failed": sorted(first.failed), "flaky": sorted(flaky)}
 
