@@ -201,6 +201,7 @@ class MachineWatch:
         if memory_kills() > self._memory_kills:
             self._fault = self._fault or _OUT_OF_MEMORY
         if self._paused and self._timed_out:
+            self.try_again("pause")  # unlike the other faults, it is over by now
             self._fault = self._fault or "the machine was paused while a time limit ran out"
         if self._fault:
             raise MachineFault(self._fault)

@@ -1,5 +1,7 @@
 """Adds each result of unittest to TEST_EVENTS. It is copied into the sandbox as `sitecustomize`."""
 
+from __future__ import annotations  # it runs in the project's own Python, which may be old
+
 import json
 import os
 import sys

@@ -88,5 +88,7 @@ def test_bad_input_is_refused_before_any_call(arguments, said):
 def test_a_list_that_is_one_setting_reaches_it_whole():
     rows = (json.dumps({"id": name, "prompt": "Say OK.", "expect": "OK"}) for name in ("a,b", "a", "[c]"))
     Path("tasks.jsonl").write_text("\n".join(rows))
-    ct.run("none", "tasks.jsonl", Scripted(reader), out="run", **{"tasks.ids": ["a,b", "[c]"]})
+    ct.run(
+        "none", "tasks.jsonl", Scripted(reader), out="run", sandbox="host", **{"tasks.ids": ["a,b", "[c]"]}
+    )
     assert [row["task"] for row in table("run/episodes.csv")] == ["a,b", "[c]"]

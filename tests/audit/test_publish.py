@@ -139,7 +139,10 @@ def test_a_run_that_holds_any_benchmarks_canary_is_refused(cli, server):
     Path("tasks.jsonl").write_text(
         '{"id": "a", "prompt": "made-up-canary GUID 00000000-0000", "expect": "b"}'
     )
-    assert cli("run", *server.overrides(), "tasks=file", "tasks.path=tasks.jsonl", "out=mine")[0] == 0
+    assert (
+        cli("run", *server.overrides(), "tasks=file", "tasks.path=tasks.jsonl", "sandbox=host", "out=mine")[0]
+        == 0
+    )
     assert refused(cli, "holds a benchmark's canary")
 
 
