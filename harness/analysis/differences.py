@@ -13,13 +13,21 @@ from statistics import NormalDist
 
 import numpy as np
 
-from context_trials.harness.analysis.intervals import ALPHA, POWER, Costs, Estimate, ScoreTest, Values, paired
+from context_trials.harness.analysis.intervals import (
+    ALPHA,
+    MIN_TASKS,
+    POWER,
+    Costs,
+    Estimate,
+    ScoreTest,
+    Values,
+    paired,
+)
 from context_trials.harness.analysis.looks import Design, critical_value
 
 # Raise this when the same episodes would give other intervals, verdicts or stops. Reports and stop_early
 # record it, and `verify` works those out again only where it is the same.
 METHOD = 3
-MIN_TASKS = 6  # with fewer, even a sign that never changes would come up by chance over 5% of the time
 MAX_TASKS = 100_000  # beyond this, a number of tasks is no advice
 Pair = tuple[Values, Values]  # an arm's mean on each task, and its baseline's. NaN where it is unknown
 

@@ -11,6 +11,7 @@ Values = NDArray[np.float64]
 ALPHA = 0.05
 POWER = 0.8
 Z = 1.959963984540054
+MIN_TASKS = 6  # with fewer, even a sign that never changes would come up by chance over 5% of the time
 MAX_OUTCOMES = 20_000  # that the sign-flip test lists. Beyond it, the t test stands alone
 
 

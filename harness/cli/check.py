@@ -5,8 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 
-from context_trials.harness.analysis.differences import MIN_TASKS
-from context_trials.harness.analysis.intervals import smallest_difference
+from context_trials.harness.analysis.intervals import MIN_TASKS, smallest_difference
 from context_trials.harness.config.build import Point, instantiate
 from context_trials.harness.config.sweep import expand
 from context_trials.harness.core.notices import ProgressLines, first_few, notify, printable
