@@ -21,6 +21,7 @@ from context_trials.tasks.workday import Workday
 CONFIGS = Path(__file__).parents[2] / "configs"
 FILES = [file for file in sorted(CONFIGS.rglob("*.yaml")) if file.parent.name != "prompts"]
 REQUIRED = {
+    "slopcodebench": ["tasks.path=x"],
     "file": ["tasks.path=a"],
     "command": ["agent.command=a"],
     "hub": ["tasks.path=a"],
