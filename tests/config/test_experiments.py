@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 EXPERIMENTS = {
     "window": (29, "tasks.ids=told-1"),
     "noise": (2, "tasks.ids=told-1"),
-    "when-to-compact": (5, "tasks.ids=told-1", "tasks.chores=16", "tasks.filler_lines=9", "max_turns=40"),
+    "when-to-compact": (5, "tasks.ids=told-1", "tasks.chores=16", "tasks.filler_lines=14", "max_turns=40"),
     "summary-format": (4, "tasks.ids=told-1"),
     "where-rules-live": (4, "tasks.count=1"),
     "keep-errors": (3, "tasks.count=1"),

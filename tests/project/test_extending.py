@@ -45,7 +45,7 @@ def test_the_page_on_extending_works_as_written(server, monkeypatch):
     plan = output(*COMMAND, *command.split())
     for arm in ("prune", "ends.Ends[keep=1]", "ends.Ends[keep=4]"):
         assert f"\n{arm} " in plan and f"\n{arm} " in page
-    assert "3 passed" in output(sys.executable, "-m", "pytest", "test_ends.py")
+    assert "4 passed" in output(sys.executable, "-m", "pytest", "test_ends.py")
 
     own = ["--config-dir", "configs", "experiment=mine", "sandbox=host", "out=mine"]
     output(*COMMAND, "run", *own, *server.overrides())

@@ -150,7 +150,7 @@ def test_a_flaky_commit_is_left_out(tmp_path):
         ("tasks.repo=empty", "has no commits yet"),
         ("tasks.repo=shallow", "git fetch --unshallow"),
         ("tasks.commit=v9", "has no commit 'v9'"),
-        ("tasks.test=no-such-runner {tests}", "cannot start in the sandbox"),
+        ("tasks.test=no-such-runner {tests}", "no-such-runner: command not found"),
         ("tasks.test=sleep 60", "its tests hang"),
         ("tasks.setup=echo no disk; false", "setup failed"),
         ("tasks.ids=other", "no task 'other'"),
