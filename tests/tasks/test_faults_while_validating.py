@@ -69,9 +69,10 @@ def test_a_commit_is_valid_once_the_machine_is_well(output, confirmed, monkeypat
 def test_a_bug_is_not_dropped_for_a_kill_that_came_from_outside(monkeypatch):
     commit(Path("calc"), "Start", {"calc.py": SOURCE, "tests/test_calc.py": TESTS})
     suite = Bugs(repo=Path("calc"), steps=1, limit=1)
-    with monkeypatch.context() as patch, pytest.raises(BadInput, match="hang or crash"):
+    with monkeypatch.context() as patch, pytest.raises(BadInput) as refusal:
         break_machine(patch, KILLED, False, Bubblewrap, lambda command: "ulimit" in command)
         settled(suite, sandbox_with_pytest())
+    assert "it makes the tests hang or crash" in refusal.value.left_out.values()
     assert len(settled(suite, sandbox_with_pytest()).tasks) == 1
 
 
