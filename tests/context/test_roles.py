@@ -230,9 +230,9 @@ def agent_message(author, recipient, text):
 
 @every_strategy
 def test_a_subagents_task_is_its_request_and_a_report_is_not(strategy):
-    task = agent_message("/root", "/root/a", "Count the files.")
+    task = agent_message("/lead", "/lead/a", "Count the files.")
     agent = Agent(strategy, task, protocol="responses")
-    agent.send(DONE, agent_message("/root/a/b", "/root/a", "There are nine."))
+    agent.send(DONE, agent_message("/lead/a/b", "/lead/a", "There are nine."))
     agent.work()
     assert task in agent.sent
     assert agent.conversation._thread.context.request.content == "Count the files."

@@ -148,7 +148,7 @@ def test_a_passing_section_is_cut_unless_an_unknown_one_shares_its_message(sent,
         text("Skill /tidy is already loaded above."),
         text("Base directory for this skill: /skills/tidy\n\nTidy up."),
         text("[Image: original 3000x3000, shown smaller.]"),
-        wrapped("Contents of /work/sub/CLAUDE.md:\n\nBe brief."),
+        wrapped("Contents of /shop/sub/CLAUDE.md:\n\nBe brief."),
     ],
 )
 def test_what_stands_beside_a_result_is_not_taken_for_the_request(sent, block):

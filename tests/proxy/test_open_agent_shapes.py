@@ -46,7 +46,7 @@ def plan(word):
 
 
 def rules(text):
-    return said("user", f"# AGENTS.md instructions for /work\n\n<INSTRUCTIONS>\n{text}\n</INSTRUCTIONS>")
+    return said("user", f"# AGENTS.md instructions for /shop\n\n<INSTRUCTIONS>\n{text}\n</INSTRUCTIONS>")
 
 
 DONE = [{"role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}]
@@ -98,7 +98,7 @@ MID_REQUEST = {
         "exec", "await tools.message_user__request_user_input(q)", "KEEP"
     ),
     "the user's own command": tagged("user_shell_command", "ls", "user"),
-    "a subagent's report": from_agent("/root/part", "/root", "It is done"),
+    "a subagent's report": from_agent("/lead/part", "/lead", "It is done"),
     "opencode's question": called("question", {}, "KEEP"),
     "opencode's background subagent": said("user", '<task id="ses_1" state="completed">\nDone\n</task>'),
     "opencode's note of the user's command": said("user", "The following tool was executed by the user"),
@@ -134,5 +134,5 @@ def test_what_comes_during_a_request_does_not_displace_it(serve, provider, strat
 
 
 def test_a_subagent_keeps_its_task_after_the_history_that_it_inherits(serve, provider, strategy):
-    task = said("developer", "You are the child. KEEP") + from_agent("/root", "/root/part", "THE-REQUEST")
+    task = said("developer", "You are the child. KEEP") + from_agent("/lead", "/lead/part", "THE-REQUEST")
     check_sent(serve, provider, strategy, task, said("user", "First") + reads("early") + task + reads("late"))
